@@ -1,0 +1,1 @@
+"""Compile trained neural networks into fast C that needs no library."""

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: 0BSD
+// What every kernel builds on.
+#ifndef TAUT_BASE_H
+#define TAUT_BASE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "status.h"
+
+// Kernels take their sizes as arguments and are inlined into each step, where the sizes are constants.
+// A step is never inlined, so that the stack holds one step's frame at a time.
+#if defined(__GNUC__)
+#define TAUT_INLINE static inline __attribute__((always_inline, unused))
+#define TAUT_STEP static __attribute__((noinline))
+#define TAUT_PREFETCH(address) __builtin_prefetch(address, 0, 3)
+#define TAUT_PREFETCH_FAR(address) __builtin_prefetch(address, 0, 2)
+#else
+#define TAUT_INLINE static inline
+#define TAUT_STEP static
+#define TAUT_PREFETCH(address) ((void)(address))
+#define TAUT_PREFETCH_FAR(address) ((void)(address))
+#endif
+
+// A tile stays in registers only if every loop over it is unrolled.
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define TAUT_UNROLL _Pragma("clang loop unroll(full)")
+#define TAUT_NO_UNROLL _Pragma("clang loop unroll(disable)")
+#elif defined(__GNUC__)
+#define TAUT_UNROLL _Pragma("GCC unroll 64")
+#define TAUT_NO_UNROLL _Pragma("GCC unroll 1")
+#else
+#define TAUT_UNROLL
+#define TAUT_NO_UNROLL
+#endif
+#define TAUT_EACH(index, count) TAUT_UNROLL for (int index = 0; index < (count); index++)
+
+TAUT_INLINE ptrdiff_t taut_min(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+TAUT_INLINE ptrdiff_t taut_max(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
+TAUT_INLINE ptrdiff_t taut_ceil_div(ptrdiff_t a, ptrdiff_t b) { return (a + b - 1) / b; }
+
+TAUT_INLINE ptrdiff_t taut_floordiv(ptrdiff_t a, ptrdiff_t b) {
+    if (b == 0) return 0;
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+// An address to prefetch. It may lie outside the object, which pointer arithmetic does not allow.
+TAUT_INLINE const void *taut_ahead(const void *pointer, ptrdiff_t bytes) {
+    return (const void *)((uintptr_t)pointer + (uintptr_t)bytes);
+}
+
+#endif

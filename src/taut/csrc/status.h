@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: 0BSD
+// What a call returns. The numbers never change. Each has its own guard, so that headers
+// from different versions of taut can share a program.
+#ifndef TAUT_OK
+typedef int taut_status;
+#define TAUT_OK 0
+#endif
+#ifndef TAUT_ERROR_NULL
+#define TAUT_ERROR_NULL 1  // a pointer that is needed is null
+#endif
+#ifndef TAUT_ERROR_OPTIONS
+#define TAUT_ERROR_OPTIONS 2  // the options or the executor were not initialised, or an option is out of range
+#endif
+#ifndef TAUT_ERROR_SHAPE
+#define TAUT_ERROR_SHAPE 3  // a dimension is outside its bound, or the shapes do not fit each other
+#endif
+#ifndef TAUT_ERROR_TYPE
+#define TAUT_ERROR_TYPE 4  // an element type is wrong
+#endif
+#ifndef TAUT_ERROR_ALIGNMENT
+#define TAUT_ERROR_ALIGNMENT 5  // a pointer is not aligned as the header asks
+#endif
+#ifndef TAUT_ERROR_WORKSPACE
+#define TAUT_ERROR_WORKSPACE 6  // the workspace is too short
+#endif
+#ifndef TAUT_ERROR_PROCESSOR
+#define TAUT_ERROR_PROCESSOR 7  // this processor lacks instructions that the code needs
+#endif
+#ifndef TAUT_ERROR_WEIGHTS
+#define TAUT_ERROR_WEIGHTS 8  // the weights are missing, damaged or another model's
+#endif
+#ifndef TAUT_ERROR_INDEX
+#define TAUT_ERROR_INDEX 9  // an index or a size that came from the data is outside its tensor
+#endif

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: 0BSD
+// Threads. A call opens one parallel region, in which every thread walks through all the steps and takes
+// its share of each. Results never depend on the size of the team.
+#ifndef TAUT_TEAM_H
+#define TAUT_TEAM_H
+
+#include "base.h"
+
+// Define TAUT_SINGLE_THREADED to leave OpenMP out even when the compiler has it switched on.
+#if defined(_OPENMP) && !defined(TAUT_SINGLE_THREADED)
+#define TAUT_OPENMP 1
+#include <omp.h>
+#include <stdatomic.h>
+typedef struct {
+    _Alignas(64) atomic_uint gate;
+    _Alignas(64) atomic_int status;
+} taut_team;
+#else
+#define TAUT_OPENMP 0
+typedef struct {
+    int status;
+} taut_team;
+#endif
+
+#define TAUT_MAX_THREADS 256
+
+typedef struct {
+    taut_team *team;
+    int index, count;
+} taut_thread;
+
+typedef struct {
+    ptrdiff_t begin, end;
+} taut_range;
+
+TAUT_INLINE taut_range taut_share(const taut_thread *thread, ptrdiff_t items) {
+    if (!TAUT_OPENMP || thread->count == 1) return (taut_range){0, items};
+    const ptrdiff_t each = items / thread->count, extra = items % thread->count;
+    const ptrdiff_t begin = each * thread->index + taut_min(thread->index, extra);
+    return (taut_range){begin, begin + each + (thread->index < extra)};
+}
+
+// The call goes on, inside its bounds, and returns `status` at the end.
+TAUT_INLINE void taut_fail(const taut_thread *thread, taut_status status) { thread->team->status = status; }
+
+#if TAUT_OPENMP
+// The gate counts arrivals in its low bits and openings in its high bits.
+enum { TAUT_ARRIVALS = 0xfff, TAUT_SLEEPER = 0x1000, TAUT_HAD_SLEEPER = 0x2000, TAUT_OPENING = 0x4000 };
+enum { TAUT_SPINS = 2000 };
+
+// Spins until the gate opens. Returns true if a thread gave up on that, and all must meet in OpenMP's barrier.
+static inline bool taut_pass_gate(atomic_uint *gate, unsigned threads) {
+    const unsigned entered = atomic_fetch_add(gate, 1) + 1, opening = entered / TAUT_OPENING;
+    if ((entered & TAUT_ARRIVALS) == threads) {
+        const bool sleeper = entered & TAUT_SLEEPER;
+        atomic_store_explicit(gate, (opening + 1) * TAUT_OPENING + sleeper * TAUT_HAD_SLEEPER, memory_order_release);
+        return sleeper;
+    }
+    for (unsigned spins = 0;; spins++) {
+        unsigned now = atomic_load_explicit(gate, memory_order_acquire);
+        if (now / TAUT_OPENING != opening) return now & TAUT_HAD_SLEEPER;
+        if (now & TAUT_SLEEPER) return true;
+        const bool tired = spins >= TAUT_SPINS && (now & TAUT_ARRIVALS) < threads;
+        if (tired && atomic_compare_exchange_strong(gate, &now, now | TAUT_SLEEPER)) return true;
+#if defined(__GNUC__) && defined(__x86_64__)
+        __builtin_ia32_pause();
+#endif
+    }
+}
+#endif
+
+// libgomp's barrier makes a system call every time, which costs more than a small layer. So threads spin first,
+// and use that barrier, which can sleep, only after a long wait.
+static inline void taut_barrier(const taut_thread *thread) {
+#if TAUT_OPENMP
+    if (thread->count > 1 && taut_pass_gate(&thread->team->gate, (unsigned)thread->count)) {
+#pragma omp barrier
+    }
+#else
+    (void)thread;
+#endif
+}
+
+// How many threads to ask for, when the caller wants `wanted` or with 0 leaves it to OpenMP.
+TAUT_INLINE int taut_team_size(int wanted) {
+#if TAUT_OPENMP
+    return (int)taut_min(wanted > 0 ? wanted : omp_get_max_threads(), TAUT_MAX_THREADS);
+#else
+    (void)wanted;
+    return 1;
+#endif
+}
+
+// Has each of at most `threads` threads call `work`.
+TAUT_INLINE taut_status taut_run_team(int threads, void (*work)(taut_thread *, const void *), const void *job) {
+    taut_team team = {.status = TAUT_OK};
+#if TAUT_OPENMP
+    if (threads > 1) {
+#pragma omp parallel num_threads(threads)
+        work(&(taut_thread){&team, omp_get_thread_num(), omp_get_num_threads()}, job);
+        return team.status;
+    }
+#endif
+    (void)threads;
+    work(&(taut_thread){&team, 0, 1}, job);
+    return team.status;
+}
+
+#endif

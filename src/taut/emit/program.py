@@ -1,0 +1,36 @@
+"""What the emitter makes of a plan: the computing part of the C, and the facts that its interface states."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from taut.ir import Dim, Port
+from taut.ir.dims import Symbol
+from taut.targets import Target
+
+
+@dataclass(frozen=True)
+class Program:
+    """`code` needs only its own includes. It defines static functions, of which the last is
+
+        static void forward(taut_thread *thread, const ptrdiff_t *dims, const unsigned char *weights,
+                            unsigned char *state, unsigned char *workspace,
+                            const void *const *inputs, void *const *outputs, ptrdiff_t *measured);
+
+    Every thread of a team calls it (see csrc/team.h). `weights`, `state` and `workspace` are aligned to
+    `TAUT_ALIGNMENT`. Inputs and outputs are dense, row-major, aligned to their element, and do not overlap.
+    """
+
+    code: str
+    target: Target
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    dims: tuple[Symbol, ...]  # the caller's choices, in the order of `dims`
+    measured: tuple[Symbol, ...]  # output sizes that depend on the data; `forward` writes them to `measured`
+    requirements: tuple[tuple[Dim, str], ...]  # each must not be negative, or the text says what is wrong
+    weights: np.ndarray  # bytes
+    state_bytes: int
+    arena_bytes: int  # the workspace is this, and then `scratch_bytes` for each thread
+    scratch_bytes: int
+    parallel: bool  # whether any step gains from a second thread
+    stack_bytes: int  # a bound for `forward` and all that it calls

@@ -1,0 +1,29 @@
+"""The errors that a user can cause. Each message names the cause, the place and what to do."""
+
+
+class TautError(Exception):
+    """Base of every error that a user can cause."""
+
+
+class ModelError(TautError):
+    """A model or another stored file is damaged, or contradicts itself."""
+
+
+class UnsupportedError(TautError):
+    """A valid model uses something that taut does not implement."""
+
+
+class OptionError(TautError, ValueError):
+    """An option is wrong or missing."""
+
+
+class InputError(TautError, ValueError):
+    """The data given to a model or an operator does not fit it."""
+
+
+class LimitError(TautError):
+    """A documented limit was passed."""
+
+
+class BuildError(TautError):
+    """The C compiler is missing, or it failed."""

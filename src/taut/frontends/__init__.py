@@ -1,0 +1,1 @@
+"""Readers of model formats. Each gives an `ir.Module`."""

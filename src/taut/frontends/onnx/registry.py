@@ -1,0 +1,66 @@
+"""The table of ONNX operators, and the view of a node that each is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from taut.errors import ModelError, UnsupportedError
+from taut.ir import Dim, Value
+
+_REQUIRED: Any = object()
+
+
+class NeedsConstantError(UnsupportedError):
+    """An input that decides a shape or an axis is computed at run time."""
+
+    def __init__(self, value: Value, role: str) -> None:
+        super().__init__(f"its {role} must be known at compile time. Freeze the input that decides it with --constant.")
+        self.value = value
+
+
+@dataclass(frozen=True)
+class Node:
+    op_type: str
+    opset: int  # of the node's own domain
+    output_count: int  # up to the last one that the model names
+    # Strings are text and tensors are arrays. A graph is a function from its inputs to a list of its outputs.
+    attributes: dict[str, Any]
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        if name not in self.attributes and default is _REQUIRED:
+            raise ModelError(f"attribute '{name}' is missing")
+        return self.attributes.get(name, default)
+
+
+def known_dims(value: Value, role: str) -> list[Dim]:
+    """The elements of an input that may depend on shapes, but not on data."""
+    if value.known is None:
+        raise NeedsConstantError(value, role)
+    return list(value.known.ravel().tolist())
+
+
+def known_array(value: Value, role: str) -> np.ndarray:
+    if value.data is None:
+        raise NeedsConstantError(value, role)
+    return value.data
+
+
+def known_ints(value: Value, role: str) -> list[int]:
+    return [int(item) for item in known_array(value, role).flat]
+
+
+# Takes the node and then its inputs, with None for one that is left out.
+Operator = Callable[..., Value | Sequence[Value | None]]
+_Function = TypeVar("_Function", bound=Operator)
+
+OPERATORS: dict[tuple[str, str], Operator] = {}
+
+
+def op(*op_types: str, domain: str = "") -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        OPERATORS.update({(domain, op_type): function for op_type in op_types})
+        return function
+
+    return register

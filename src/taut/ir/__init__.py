@@ -1,0 +1,24 @@
+"""The graph that every frontend builds and every pass rewrites: a few primitives over bounded dimensions."""
+
+from taut.ir.build import constant, layer, parameter, recording, sizes
+from taut.ir.checks import measure, normal_axis, require_at_most, same_size
+from taut.ir.control import branch, loop
+from taut.ir.dims import Dim, Shape
+from taut.ir.elementwise import apply, bitcast, broadcast_shapes, cast, where
+from taut.ir.graph import Graph, Module, Node, Operand, Port, Quantization, Value
+from taut.ir.movement import concat, gather, iota, pad, scatter, take, update
+from taut.ir.products import attention, conv, matmul, pool
+from taut.ir.reductions import argsort, reduce, scan, widen
+from taut.ir.views import (
+    broadcast,
+    flip,
+    full,
+    move_axis,
+    narrow,
+    reshape,
+    squeeze,
+    transpose,
+    unsqueeze,
+    windows,
+    with_rank,
+)

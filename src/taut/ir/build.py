@@ -1,0 +1,105 @@
+"""Making nodes. Whatever compile time can work out folds here, so a frontend never sees it as a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from taut.errors import UnsupportedError
+from taut.ir import interpreter, symbolic
+from taut.ir.dims import Dim, Expr, Shape
+from taut.ir.dtypes import I64, SUPPORTED, DType
+from taut.ir.graph import Node, Value
+
+# A result with more elements than this, and than its inputs hold, is computed at run time rather than stored.
+FOLD_GROWTH_LIMIT = 1 << 18
+
+_layer: ContextVar[str] = ContextVar("layer", default="")
+_effects: ContextVar[list[Node]] = ContextVar("effects")
+
+
+@contextmanager
+def layer(name: str) -> Iterator[None]:
+    """Nodes made inside belong to the model's layer `name`."""
+    token = _layer.set(name)
+    try:
+        yield
+    finally:
+        _layer.reset(token)
+
+
+@contextmanager
+def recording() -> Iterator[list[Node]]:
+    """Collects the effects made inside, for the graph being built."""
+    effects: list[Node] = []
+    token = _effects.set(effects)
+    try:
+        yield effects
+    finally:
+        _effects.reset(token)
+
+
+def parameter(dtype: DType, shape: Sequence[Dim]) -> Value:
+    return Value(_supported(dtype), as_shape(shape))
+
+
+def constant(data: ArrayLike, dtype: DType | None = None) -> Value:
+    with np.errstate(over="ignore"):
+        array = np.asarray(data, dtype)
+    return Value(_supported(array.dtype), array.shape, data=array)
+
+
+def sizes(values: Dim | Sequence[Dim] | np.ndarray, dtype: DType = I64) -> Value:
+    """A tensor that holds dimensions. `Value.known` gives them back."""
+    array = np.asarray(values, dtype=object)
+    if not any(isinstance(item, Expr) for item in array.flat):
+        return constant(array.astype(dtype))
+    return add_node("sizes", (), [(dtype, array.shape)], {"values": array}).output
+
+
+def as_shape(shape: Sequence[Dim]) -> Shape:
+    return tuple(dim if isinstance(dim, Expr) else int(dim) for dim in shape)
+
+
+def make(op: str, inputs: Sequence[Value], dtype: DType, shape: Sequence[Dim], **attrs: Any) -> Value:
+    """The one result of the primitive `op`, folded if it can be."""
+    node = add_node(op, inputs, [(dtype, as_shape(shape))], attrs)
+    if not _worth_folding(node):
+        return node.output
+    if all(value.data is not None for value in inputs):
+        return constant(interpreter.evaluate_constant(node))
+    folded = symbolic.fold(node)
+    return node.output if folded is None else sizes(folded, dtype)
+
+
+def add_node(
+    op: str,
+    inputs: Sequence[Value],
+    results: Sequence[tuple[DType, Shape]],
+    attrs: dict[str, Any],
+    effect: bool = False,
+) -> Node:
+    node = Node(op, tuple(inputs), attrs, _layer.get())
+    node.outputs = tuple(Value(dtype, shape, node) for dtype, shape in results)
+    if effect:
+        _effects.get().append(node)
+    return node
+
+
+def _supported(dtype: DType) -> DType:
+    if dtype not in SUPPORTED:
+        raise UnsupportedError(f"tensors of type {dtype} are not supported")
+    return np.dtype(dtype)
+
+
+def _worth_folding(node: Node) -> bool:
+    size = node.output.size
+    if isinstance(size, Expr) or interpreter.is_symbolic([node.output.shape, *node.attrs.values()]):
+        return False
+    known = [value.known for value in node.inputs if value.known is not None]
+    return len(known) == len(node.inputs) and size <= max(FOLD_GROWTH_LIMIT, sum(array.size for array in known))

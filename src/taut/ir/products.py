@@ -1,0 +1,103 @@
+"""The primitives that are kept whole because they have tuned kernels.
+
+Images are indexed (batch, channel, *space) here. How they lie in memory is the planner's choice.
+Products of int8 or uint8 tensors give exact int32 sums. A constant right-hand side may be float16 or bfloat16
+beside float32, and is then stored that way.
+"""
+
+from collections.abc import Sequence
+
+from taut.errors import ModelError
+from taut.ir.build import as_shape, make
+from taut.ir.checks import same_size
+from taut.ir.dims import Dim
+from taut.ir.dtypes import F32, HALVES, I8, I32, U8, DType
+from taut.ir.elementwise import broadcast_shapes, cast
+from taut.ir.graph import Value
+from taut.ir.reductions import widen
+from taut.ir.views import broadcast, squeeze, unsqueeze, window_count, with_rank
+
+Pads = Sequence[tuple[Dim, Dim]]
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """NumPy's `matmul`."""
+    what = f"cannot multiply {a} by {b}"
+    if 0 in (a.rank, b.rank):
+        raise ModelError(what)
+    if a.rank == 1:
+        return squeeze(matmul(unsqueeze(a, 0), b), -2 if b.rank > 1 else -1)
+    if b.rank == 1:
+        return squeeze(matmul(a, unsqueeze(b, 1)), -1)
+    same_size(a.shape[-1], b.shape[-2], what)
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    left, right, sums = _factors(a, b)
+    result = make("matmul", [with_rank(left, len(shape)), with_rank(right, len(shape))], sums, shape)
+    return cast(result, a.dtype) if a.dtype in HALVES else result
+
+
+def conv(x: Value, w: Value, strides: Sequence[int], dilations: Sequence[int], pads: Pads, groups: int = 1) -> Value:
+    """Cross-correlation with `w` of shape (outputs, channels / groups, *window), padded with zeros."""
+    what = f"cannot convolve {x} with weights {w} in {groups} group(s)"
+    if x.rank < 3 or x.rank != w.rank or groups < 1 or w.shape[0] % groups != 0:
+        raise ModelError(what)
+    same_size(x.shape[1], w.shape[1] * groups, what)
+    space, attrs = _slide(x, w.shape[2:], strides, dilations, pads)
+    left, right, sums = _factors(x, w)
+    result = make("conv", [left, right], sums, (x.shape[0], w.shape[0], *space), groups=groups, **attrs)
+    return cast(result, x.dtype) if x.dtype in HALVES else result
+
+
+def pool(
+    function: str, x: Value, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Pads
+) -> Value:
+    """The "max" or the sum ("add") of each window. Padding takes no part."""
+    space, attrs = _slide(x, window, strides, dilations, pads)
+    wide = widen(x)
+    result = make("pool", [wide], wide.dtype, (*x.shape[:2], *space), function=function, window=tuple(window), **attrs)
+    return cast(result, x.dtype)
+
+
+def attention(
+    q: Value, k: Value, v: Value, scale: float, mask: Value | None = None, causal: Dim | None = None, window: int = 0
+) -> Value:
+    """`softmax(scale * q @ k.T + mask) @ v` in float32, on tensors of shape (batch, heads, length, depth).
+
+    `k` and `v` may have fewer heads, each serving a run of `q`'s. With `causal`, query `i` sees the keys up to
+    `i + causal`, and with `window` only the last `window` of those.
+    """
+    what = f"attention cannot take queries {q}, keys {k} and values {v}"
+    if {t.rank for t in (q, k, v)} != {4} or k.shape[1] == 0 or q.shape[1] % k.shape[1] != 0:
+        raise ModelError(what)
+    for a, b in [*zip(k.shape[:3], v.shape, strict=False), (q.shape[0], k.shape[0]), (q.shape[3], k.shape[3])]:
+        same_size(a, b, what)
+    inputs = [cast(tensor, F32) for tensor in (q, k, v)]
+    if mask is not None:
+        inputs.append(broadcast(cast(mask, F32), (*q.shape[:3], k.shape[2])))
+    shape = (*q.shape[:3], v.shape[3])
+    return cast(make("attention", inputs, F32, shape, scale=float(scale), causal=causal, window=window), q.dtype)
+
+
+def _factors(a: Value, b: Value) -> tuple[Value, Value, DType]:
+    if {a.dtype, b.dtype} <= {I8, U8}:
+        return a, b, I32
+    a = widen(a)
+    if not (a.dtype == F32 and b.data is not None):
+        b = widen(b)
+    if a.dtype != (F32 if b.dtype in HALVES else b.dtype):
+        raise ModelError(f"cannot multiply {a.dtype} by {b.dtype}")
+    return a, b, a.dtype
+
+
+def _slide(
+    x: Value, window: Sequence[Dim], strides: Sequence[int], dilations: Sequence[int], pads: Pads
+) -> tuple[list[Dim], dict[str, tuple]]:
+    if {len(window), len(strides), len(dilations), len(pads)} != {x.rank - 2}:
+        raise ModelError(f"{x} needs a window size, a stride, a dilation and two pads for each of its spatial axes")
+    if any(isinstance(amount, int) and amount < 0 for pair in pads for amount in pair):
+        raise ModelError(f"padding {list(pads)} is negative")
+    space = [
+        window_count(length + sum(pair), size, stride, dilation)
+        for length, size, stride, dilation, pair in zip(x.shape[2:], window, strides, dilations, pads, strict=True)
+    ]
+    return space, {"strides": as_shape(strides), "dilations": as_shape(dilations), "pads": tuple(map(as_shape, pads))}

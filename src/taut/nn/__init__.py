@@ -1,0 +1,1 @@
+"""Building blocks of neural networks, written once over the primitives and shared by the frontends."""
