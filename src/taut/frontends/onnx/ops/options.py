@@ -1,0 +1,11 @@
+"""Attributes that pick one of a few named behaviours."""
+
+from taut.errors import UnsupportedError
+from taut.frontends.onnx.registry import Node
+
+
+def choice(node: Node, name: str, default: str, *others: str) -> str:
+    chosen: str = node.attr(name, "") or default
+    if chosen != default and chosen not in others:
+        raise UnsupportedError(f"{name}={chosen!r} is not one of {', '.join((default, *others))}")
+    return chosen
