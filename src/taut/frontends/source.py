@@ -12,7 +12,7 @@ from taut.ir import Module, Quantization, Shape
 
 @dataclass(frozen=True)
 class Declared:
-    """An input or an output as the file declares it. An open dimension is a name; the frontend makes up missing ones."""
+    """An input or an output as the file declares it. Each open dimension has a name, made up if need be."""
 
     name: str
     dtype: np.dtype

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: 0BSD
+// Cutting an output into tiles, ordering them for the cache and sharing them among threads.
+#ifndef TAUT_GRID_H
+#define TAUT_GRID_H
+
+#include "team.h"
+
+// `size` is at most `extent`. Where it does not divide it, the last tile moves back and overlaps its neighbour,
+// so that one loop serves every tile.
+typedef struct {
+    ptrdiff_t extent, size;
+} taut_cut;
+
+// A row of tiles is one value of (outer, y, x). Rows go in blocks: a block stays in cache while every column of
+// tiles passes over it.
+typedef struct {
+    ptrdiff_t outer;
+    taut_cut y, x, n;
+    ptrdiff_t block;
+    bool share_columns;  // when the weights outweigh the rows, so that each thread reads only its own
+} taut_grid;
+
+// One thread's part: a rectangle of tiles, and a range of those.
+typedef struct {
+    taut_range rows, columns, tiles;
+} taut_part;
+
+// A tile covers positions from `at`, but those before `own` belong to its neighbour and must not be stored.
+typedef struct {
+    ptrdiff_t at, own;
+} taut_start;
+
+typedef struct {
+    ptrdiff_t outer;
+    taut_start y, x, n;
+    ptrdiff_t row_in_block;
+} taut_tile;
+
+TAUT_INLINE ptrdiff_t taut_tile_count(taut_cut cut) { return taut_ceil_div(cut.extent, cut.size); }
+
+TAUT_INLINE taut_start taut_tile_start(taut_cut cut, ptrdiff_t index) {
+    const ptrdiff_t own = index * cut.size;
+    return (taut_start){cut.extent % cut.size ? taut_min(own, cut.extent - cut.size) : own, own};
+}
+
+TAUT_INLINE bool taut_shares_evenly(const taut_thread *thread, ptrdiff_t items) {
+    return items >= 16 * thread->count || items % thread->count == 0;
+}
+
+TAUT_INLINE taut_part taut_part_of(const taut_grid *grid, const taut_thread *thread) {
+    const ptrdiff_t rows = grid->outer * taut_tile_count(grid->y) * taut_tile_count(grid->x);
+    const ptrdiff_t columns = taut_tile_count(grid->n);
+    taut_part part = {{0, rows}, {0, columns}, {0, 0}};
+    taut_range *shared = grid->share_columns ? &part.columns : &part.rows;
+    if (taut_shares_evenly(thread, shared->end)) {
+        *shared = taut_share(thread, shared->end);
+        part.tiles.end = (part.rows.end - part.rows.begin) * (part.columns.end - part.columns.begin);
+    } else {
+        part.tiles = taut_share(thread, rows * columns);
+    }
+    return part;
+}
+
+// Unsigned 32-bit division is the fast one. The compiler refuses a grid of more tiles than that counts.
+TAUT_INLINE taut_tile taut_tile_at(const taut_grid *grid, const taut_part *part, ptrdiff_t index) {
+    const uint32_t block = (uint32_t)grid->block, rows = (uint32_t)(part->rows.end - part->rows.begin);
+    const uint32_t columns =
+        (uint32_t)(grid->share_columns ? part->columns.end - part->columns.begin : taut_tile_count(grid->n));
+    const uint32_t first_row = (uint32_t)index / (block * columns) * block;
+    const uint32_t in_block = (uint32_t)index - first_row * columns;
+    const uint32_t height = block == 1 || rows - first_row > block ? block : rows - first_row;
+    const uint32_t row = (uint32_t)part->rows.begin + first_row + in_block % height;
+    const uint32_t across = (uint32_t)taut_tile_count(grid->x), down = (uint32_t)taut_tile_count(grid->y);
+    return (taut_tile){
+        .outer = grid->outer == 1 ? 0 : row / across / down,
+        .y = taut_tile_start(grid->y, row / across % down),
+        .x = taut_tile_start(grid->x, row % across),
+        .n = taut_tile_start(grid->n, part->columns.begin + in_block / height),
+        .row_in_block = in_block % height,
+    };
+}
+
+#endif

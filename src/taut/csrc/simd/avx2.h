@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: 0BSD
+// AVX2 with FMA and F16C. generic.h says what each operation means.
+#ifndef TAUT_SIMD_H
+#define TAUT_SIMD_H
+
+#include <immintrin.h>
+
+#include "../scalar.h"
+
+#define TAUT_LANES 8
+
+typedef __m256 vf;
+typedef __m256i vi;
+typedef __m256i vm;
+
+TAUT_INLINE vi vi_splat(int32_t x) { return _mm256_set1_epi32(x); }
+TAUT_INLINE vi vi_lane_numbers(void) { return _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7); }
+TAUT_INLINE vi vi_add(vi a, vi b) { return _mm256_add_epi32(a, b); }
+TAUT_INLINE vi vi_sub(vi a, vi b) { return _mm256_sub_epi32(a, b); }
+TAUT_INLINE vi vi_mul(vi a, vi b) { return _mm256_mullo_epi32(a, b); }
+TAUT_INLINE vi vi_min(vi a, vi b) { return _mm256_min_epi32(a, b); }
+TAUT_INLINE vi vi_max(vi a, vi b) { return _mm256_max_epi32(a, b); }
+TAUT_INLINE vi vi_and(vi a, vi b) { return _mm256_and_si256(a, b); }
+TAUT_INLINE vi vi_or(vi a, vi b) { return _mm256_or_si256(a, b); }
+TAUT_INLINE vi vi_xor(vi a, vi b) { return _mm256_xor_si256(a, b); }
+TAUT_INLINE vi vi_shl(vi a, vi count) { return _mm256_sllv_epi32(a, count); }
+TAUT_INLINE vi vi_shr(vi a, vi count) { return _mm256_srav_epi32(a, count); }
+TAUT_INLINE vm vi_eq(vi a, vi b) { return _mm256_cmpeq_epi32(a, b); }
+TAUT_INLINE vm vi_lt(vi a, vi b) { return _mm256_cmpgt_epi32(b, a); }
+TAUT_INLINE vi vi_select(vm mask, vi a, vi b) { return _mm256_blendv_epi8(b, a, mask); }
+
+TAUT_INLINE vm vm_first(ptrdiff_t count) { return vi_lt(vi_lane_numbers(), vi_splat((int32_t)taut_min(count, 8))); }
+TAUT_INLINE vm vm_not(vm a) { return vi_xor(a, vi_splat(-1)); }
+TAUT_INLINE vm vm_and(vm a, vm b) { return vi_and(a, b); }
+TAUT_INLINE vm vm_or(vm a, vm b) { return vi_or(a, b); }
+TAUT_INLINE vm vm_xor(vm a, vm b) { return vi_xor(a, b); }
+
+TAUT_INLINE vi vf_bits(vf x) { return _mm256_castps_si256(x); }
+TAUT_INLINE vf vf_from_bits(vi x) { return _mm256_castsi256_ps(x); }
+TAUT_INLINE vf vf_from_int(vi x) { return _mm256_cvtepi32_ps(x); }
+TAUT_INLINE vi vf_truncate(vf x) { return _mm256_cvttps_epi32(x); }
+
+// Stores the first `bytes` bytes of `x`, up to 16, in pieces: AVX2's masked store is very slow on AMD.
+TAUT_INLINE void taut_store_bytes(void *to, __m128i x, ptrdiff_t bytes) {
+    unsigned char *at = to;
+    if (bytes >= 16) _mm_storeu_si128(to, x), bytes = 0;
+    if (bytes & 8) _mm_storeu_si64(at, x), x = _mm_srli_si128(x, 8), at += 8;
+    uint64_t rest = (uint64_t)_mm_cvtsi128_si64(x);
+    if (bytes & 4) memcpy(at, &rest, 4), rest >>= 32, at += 4;
+    if (bytes & 2) memcpy(at, &rest, 2), rest >>= 16, at += 2;
+    if (bytes & 1) *at = (unsigned char)rest;
+}
+
+TAUT_INLINE __m128i taut_load_bytes(const void *from, ptrdiff_t bytes) {
+    if (bytes >= 16) return _mm_loadu_si128(from);
+    const unsigned char *at = (const unsigned char *)from + bytes;
+    uint64_t rest = 0;
+    if (bytes & 1) rest = *--at;
+    if (bytes & 2) rest <<= 16, memcpy(&rest, at -= 2, 2);
+    if (bytes & 4) rest <<= 32, memcpy(&rest, at - 4, 4);
+    const __m128i tail = _mm_cvtsi64_si128((int64_t)rest);
+    return bytes & 8 ? _mm_unpacklo_epi64(_mm_loadu_si64(from), tail) : tail;
+}
+
+// The low half of each lane, side by side.
+TAUT_INLINE __m128i taut_low_halves(vi x) {
+    x = vi_and(x, vi_splat(0xffff));
+    return _mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
+}
+TAUT_INLINE __m128i taut_low_bytes(vi x) {
+    return _mm_packus_epi16(taut_low_halves(vi_and(x, vi_splat(0xff))), _mm_setzero_si128());
+}
+
+TAUT_INLINE vi vi_load_int32(const int32_t *from, ptrdiff_t count) {
+    return count >= 8 ? _mm256_loadu_si256((const void *)from) : _mm256_maskload_epi32(from, vm_first(count));
+}
+TAUT_INLINE void vi_store_int32(int32_t *to, vi x, ptrdiff_t count) {
+    if (count >= 8) {
+        _mm256_storeu_si256((void *)to, x);
+        return;
+    }
+    taut_store_bytes(to, _mm256_castsi256_si128(x), count * 4);
+    if (count > 4) taut_store_bytes(to + 4, _mm256_extracti128_si256(x, 1), count * 4 - 16);
+}
+TAUT_INLINE vf vf_load(const float *from, ptrdiff_t count) {
+    return count >= 8 ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, vm_first(count));
+}
+TAUT_INLINE void vf_store(float *to, vf x, ptrdiff_t count) { vi_store_int32((void *)to, vf_bits(x), count); }
+
+#define TAUT_MOVES(type, widen, narrow)                                                       \
+    TAUT_INLINE vi vi_load_##type(const type##_t *from, ptrdiff_t count) {                    \
+        return widen(taut_load_bytes(from, taut_min(count, 8) * (ptrdiff_t)sizeof *from));    \
+    }                                                                                         \
+    TAUT_INLINE void vi_store_##type(type##_t *to, vi x, ptrdiff_t count) {                   \
+        taut_store_bytes(to, narrow(x), taut_min(count, 8) * (ptrdiff_t)sizeof *to);          \
+    }
+TAUT_MOVES(int16, _mm256_cvtepi16_epi32, taut_low_halves)
+TAUT_MOVES(uint16, _mm256_cvtepu16_epi32, taut_low_halves)
+TAUT_MOVES(int8, _mm256_cvtepi8_epi32, taut_low_bytes)
+TAUT_MOVES(uint8, _mm256_cvtepu8_epi32, taut_low_bytes)
+
+TAUT_INLINE vf vf_splat(float x) { return _mm256_set1_ps(x); }
+TAUT_INLINE vf vf_add(vf a, vf b) { return _mm256_add_ps(a, b); }
+TAUT_INLINE vf vf_sub(vf a, vf b) { return _mm256_sub_ps(a, b); }
+TAUT_INLINE vf vf_mul(vf a, vf b) { return _mm256_mul_ps(a, b); }
+TAUT_INLINE vf vf_div(vf a, vf b) { return _mm256_div_ps(a, b); }
+TAUT_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+TAUT_INLINE vf vf_sqrt(vf x) { return _mm256_sqrt_ps(x); }
+TAUT_INLINE vf vf_floor(vf x) { return _mm256_floor_ps(x); }
+TAUT_INLINE vf vf_ceil(vf x) { return _mm256_ceil_ps(x); }
+TAUT_INLINE vf vf_round(vf x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+TAUT_INLINE vf vf_at_least(vf x, vf bound) { return _mm256_max_ps(bound, x); }
+TAUT_INLINE vf vf_at_most(vf x, vf bound) { return _mm256_min_ps(bound, x); }
+TAUT_INLINE vm vf_eq(vf a, vf b) { return vf_bits(_mm256_cmp_ps(a, b, _CMP_EQ_OQ)); }
+TAUT_INLINE vm vf_lt(vf a, vf b) { return vf_bits(_mm256_cmp_ps(a, b, _CMP_LT_OQ)); }
+TAUT_INLINE vm vf_le(vf a, vf b) { return vf_bits(_mm256_cmp_ps(a, b, _CMP_LE_OQ)); }
+TAUT_INLINE vm vf_is_nan(vf x) { return vf_bits(_mm256_cmp_ps(x, x, _CMP_UNORD_Q)); }
+TAUT_INLINE vf vf_select(vm mask, vf a, vf b) { return _mm256_blendv_ps(b, a, vf_from_bits(mask)); }
+TAUT_INLINE float vf_first(vf x) { return _mm256_cvtss_f32(x); }
+
+TAUT_INLINE vf vf_swap(vf x, int distance) {
+    if (distance == 4) return _mm256_permute2f128_ps(x, x, 1);
+    return distance == 2 ? _mm256_permute_ps(x, 0x4e) : _mm256_permute_ps(x, 0xb1);
+}
+
+TAUT_INLINE vf vf_from_f16(vi x) { return _mm256_cvtph_ps(taut_low_halves(x)); }
+TAUT_INLINE vi vf_to_f16(vf x) { return _mm256_cvtepu16_epi32(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
+TAUT_INLINE vf vf_load_f16(const uint16_t *from) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from)); }
+
+#endif

@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: 0BSD
+// AVX-512 F, BW, DQ and VL. generic.h says what each operation means.
+#ifndef TAUT_SIMD_H
+#define TAUT_SIMD_H
+
+#include <immintrin.h>
+
+#include "../scalar.h"
+
+// gcc 12 takes the deliberately undefined vectors inside its own intrinsics for mistakes (its bug 105593).
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+#define TAUT_LANES 16
+#define TAUT_HAS_SCALE 1
+
+typedef __m512 vf;
+typedef __m512i vi;
+typedef __mmask16 vm;
+
+TAUT_INLINE vm vm_first(ptrdiff_t count) { return count >= 16 ? 0xffff : (vm)_bzhi_u32(0xffff, (unsigned)count); }
+TAUT_INLINE vm vm_not(vm a) { return _knot_mask16(a); }
+TAUT_INLINE vm vm_and(vm a, vm b) { return _kand_mask16(a, b); }
+TAUT_INLINE vm vm_or(vm a, vm b) { return _kor_mask16(a, b); }
+TAUT_INLINE vm vm_xor(vm a, vm b) { return _kxor_mask16(a, b); }
+
+// Masks cost little, but only an unmasked load can become an operand or be shared.
+#define TAUT_WHOLE(count) (__builtin_constant_p(count) && (count) >= 16)
+
+TAUT_INLINE vf vf_load(const float *from, ptrdiff_t count) {
+    return TAUT_WHOLE(count) ? _mm512_loadu_ps(from) : _mm512_maskz_loadu_ps(vm_first(count), from);
+}
+TAUT_INLINE void vf_store(float *to, vf x, ptrdiff_t count) {
+    TAUT_WHOLE(count) ? _mm512_storeu_ps(to, x) : _mm512_mask_storeu_ps(to, vm_first(count), x);
+}
+TAUT_INLINE vi vi_load_int32(const int32_t *from, ptrdiff_t count) {
+    return TAUT_WHOLE(count) ? _mm512_loadu_si512(from) : _mm512_maskz_loadu_epi32(vm_first(count), from);
+}
+TAUT_INLINE void vi_store_int32(int32_t *to, vi x, ptrdiff_t count) {
+    TAUT_WHOLE(count) ? _mm512_storeu_si512(to, x) : _mm512_mask_storeu_epi32(to, vm_first(count), x);
+}
+
+#define TAUT_MOVES(type, mm, whole, bits, widen)                                                       \
+    TAUT_INLINE vi vi_load_##type(const type##_t *from, ptrdiff_t count) {                             \
+        return widen(TAUT_WHOLE(count) ? mm##_loadu_##whole((const void *)from)                        \
+                                       : mm##_maskz_loadu_epi##bits(vm_first(count), from));           \
+    }                                                                                                  \
+    TAUT_INLINE void vi_store_##type(type##_t *to, vi x, ptrdiff_t count) {                            \
+        TAUT_WHOLE(count) ? mm##_storeu_##whole((void *)to, _mm512_cvtepi32_epi##bits(x))              \
+                          : mm##_mask_storeu_epi##bits(to, vm_first(count), _mm512_cvtepi32_epi##bits(x)); \
+    }
+TAUT_MOVES(int16, _mm256, si256, 16, _mm512_cvtepi16_epi32)
+TAUT_MOVES(uint16, _mm256, si256, 16, _mm512_cvtepu16_epi32)
+TAUT_MOVES(int8, _mm, si128, 8, _mm512_cvtepi8_epi32)
+TAUT_MOVES(uint8, _mm, si128, 8, _mm512_cvtepu8_epi32)
+
+TAUT_INLINE vf vf_splat(float x) { return _mm512_set1_ps(x); }
+TAUT_INLINE vf vf_add(vf a, vf b) { return _mm512_add_ps(a, b); }
+TAUT_INLINE vf vf_sub(vf a, vf b) { return _mm512_sub_ps(a, b); }
+TAUT_INLINE vf vf_mul(vf a, vf b) { return _mm512_mul_ps(a, b); }
+TAUT_INLINE vf vf_div(vf a, vf b) { return _mm512_div_ps(a, b); }
+TAUT_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
+TAUT_INLINE vf vf_sqrt(vf x) { return _mm512_sqrt_ps(x); }
+TAUT_INLINE vf vf_floor(vf x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+TAUT_INLINE vf vf_ceil(vf x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC); }
+TAUT_INLINE vf vf_round(vf x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+TAUT_INLINE vf vf_at_least(vf x, vf bound) { return _mm512_max_ps(bound, x); }
+TAUT_INLINE vf vf_at_most(vf x, vf bound) { return _mm512_min_ps(bound, x); }
+TAUT_INLINE vf vf_scale(vf x, vf exponent) { return _mm512_scalef_ps(x, exponent); }
+TAUT_INLINE vm vf_eq(vf a, vf b) { return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ); }
+TAUT_INLINE vm vf_lt(vf a, vf b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ); }
+TAUT_INLINE vm vf_le(vf a, vf b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }
+TAUT_INLINE vm vf_is_nan(vf x) { return _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q); }
+TAUT_INLINE vf vf_select(vm mask, vf a, vf b) { return _mm512_mask_blend_ps(mask, b, a); }
+TAUT_INLINE float vf_first(vf x) { return _mm512_cvtss_f32(x); }
+
+TAUT_INLINE vf vf_swap(vf x, int distance) {
+    if (distance == 8) return _mm512_shuffle_f32x4(x, x, 0x4e);
+    if (distance == 4) return _mm512_shuffle_f32x4(x, x, 0xb1);
+    return distance == 2 ? _mm512_permute_ps(x, 0x4e) : _mm512_permute_ps(x, 0xb1);
+}
+
+TAUT_INLINE vi vi_splat(int32_t x) { return _mm512_set1_epi32(x); }
+TAUT_INLINE vi vi_lane_numbers(void) { return _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15); }
+TAUT_INLINE vi vi_add(vi a, vi b) { return _mm512_add_epi32(a, b); }
+TAUT_INLINE vi vi_sub(vi a, vi b) { return _mm512_sub_epi32(a, b); }
+TAUT_INLINE vi vi_mul(vi a, vi b) { return _mm512_mullo_epi32(a, b); }
+TAUT_INLINE vi vi_min(vi a, vi b) { return _mm512_min_epi32(a, b); }
+TAUT_INLINE vi vi_max(vi a, vi b) { return _mm512_max_epi32(a, b); }
+TAUT_INLINE vi vi_and(vi a, vi b) { return _mm512_and_si512(a, b); }
+TAUT_INLINE vi vi_or(vi a, vi b) { return _mm512_or_si512(a, b); }
+TAUT_INLINE vi vi_xor(vi a, vi b) { return _mm512_xor_si512(a, b); }
+TAUT_INLINE vi vi_shl(vi a, vi count) { return _mm512_sllv_epi32(a, count); }
+TAUT_INLINE vi vi_shr(vi a, vi count) { return _mm512_srav_epi32(a, count); }
+TAUT_INLINE vm vi_eq(vi a, vi b) { return _mm512_cmpeq_epi32_mask(a, b); }
+TAUT_INLINE vm vi_lt(vi a, vi b) { return _mm512_cmplt_epi32_mask(a, b); }
+TAUT_INLINE vi vi_select(vm mask, vi a, vi b) { return _mm512_mask_blend_epi32(mask, b, a); }
+
+TAUT_INLINE vi vf_bits(vf x) { return _mm512_castps_si512(x); }
+TAUT_INLINE vf vf_from_bits(vi x) { return _mm512_castsi512_ps(x); }
+TAUT_INLINE vf vf_from_int(vi x) { return _mm512_cvtepi32_ps(x); }
+TAUT_INLINE vi vf_truncate(vf x) { return _mm512_cvttps_epi32(x); }
+TAUT_INLINE vf vf_from_f16(vi x) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(x)); }
+TAUT_INLINE vi vf_to_f16(vf x) {
+    return _mm512_cvtepu16_epi32(_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
+}
+TAUT_INLINE vf vf_load_f16(const uint16_t *from) { return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from)); }
+
+#endif

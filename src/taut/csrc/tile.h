@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: 0BSD
+// The tile: a few rows by a few vectors of columns, summed in registers. Matrix products, convolutions, pooling
+// and attention are all this loop, with different strides. Each sum takes its terms in the same order whatever
+// the tile's size, so the size never changes a result.
+#ifndef TAUT_TILE_H
+#define TAUT_TILE_H
+
+#include "codec/panels.h"
+
+#define TAUT_MOST_VECTORS 32
+#define TAUT_MOST_UNROLL 8
+
+typedef struct {
+    ptrdiff_t count, stride;
+} taut_run;
+
+// Pass it as a constant, so that it folds away. Strides are in bytes.
+typedef struct {
+    taut_encoding encoding;
+    // The rows of a tile are a patch of `high` by `wide` positions in `a`.
+    int high, wide, vectors;
+    ptrdiff_t y_stride, x_stride;
+    // The terms of a sum: three outer loops through `a` and one inner, whose count `unroll` divides.
+    taut_run taps[3], depth;
+    int unroll;
+    // `b` moves on by a row for each term.
+    ptrdiff_t row_stride, panel_stride;
+    // Each term prefetches this many bytes more of what the caller names.
+    ptrdiff_t prefetch_stride;
+} taut_kernel;
+
+#define TAUT_EACH_TAP(kernel, at)                                                                         \
+    TAUT_NO_UNROLL for (ptrdiff_t tap0 = 0; tap0 < (kernel).taps[0].count; tap0++)                        \
+    TAUT_NO_UNROLL for (ptrdiff_t tap1 = 0; tap1 < (kernel).taps[1].count; tap1++)                        \
+    TAUT_NO_UNROLL for (ptrdiff_t tap2 = 0, at = tap0 * (kernel).taps[0].stride + tap1 * (kernel).taps[1].stride; \
+                        tap2 < (kernel).taps[2].count; tap2++, at += (kernel).taps[2].stride)
+
+TAUT_INLINE ptrdiff_t taut_row_offset(const taut_kernel *kernel, int row) {
+    return row / kernel->wide * kernel->y_stride + row % kernel->wide * kernel->x_stride;
+}
+
+// Where a column starts in `b`.
+TAUT_INLINE ptrdiff_t taut_column_offset(const taut_kernel *kernel, ptrdiff_t column) {
+    return column / TAUT_PANEL * kernel->panel_stride + column % TAUT_PANEL * taut_column_bytes(kernel->encoding);
+}
+
+TAUT_INLINE void taut_fill_sums(const taut_kernel *kernel, float value, taut_sum *sums) {
+    TAUT_EACH(i, kernel->high * kernel->wide * kernel->vectors) sums[i].f = vf_splat(value);
+}
+
+// Adds one term to every sum.
+TAUT_INLINE void taut_dot_term(const taut_kernel *kernel, const char *a, const char *b, ptrdiff_t last_count,
+                               taut_sum *sums) {
+    const int vectors = kernel->vectors;
+    vf weights[TAUT_MOST_VECTORS];
+    TAUT_EACH(v, vectors) {
+        const char *from = b + taut_column_offset(kernel, v * TAUT_LANES);
+        weights[v] = taut_load_weights(kernel->encoding, from, v == vectors - 1 ? last_count : TAUT_LANES);
+    }
+    TAUT_EACH(row, kernel->high * kernel->wide) {
+        const vf x = vf_splat(*(const float *)(a + taut_row_offset(kernel, row)));
+        TAUT_EACH(v, vectors) sums[row * vectors + v].f = vf_fma(x, weights[v], sums[row * vectors + v].f);
+    }
+}
+
+// sums[row * vectors + v] = the product of a row of `a` and a vector of columns of `b`.
+// The last vector reads only `last_count` columns.
+TAUT_INLINE void taut_dot(const taut_kernel *kernel, const void *a, const void *b, ptrdiff_t last_count,
+                          const void *prefetch, taut_sum *sums) {
+    const char *row = b;
+    const ptrdiff_t prefetch_bytes = kernel->prefetch_stride * kernel->unroll;
+    taut_fill_sums(kernel, 0.0f, sums);
+    TAUT_EACH_TAP(*kernel, at) {
+        const char *run = (const char *)a + at;
+        TAUT_NO_UNROLL for (ptrdiff_t k = 0; k < kernel->depth.count; k += kernel->unroll) {
+            TAUT_EACH(line, (prefetch_bytes + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
+            prefetch = taut_ahead(prefetch, prefetch_bytes);
+            TAUT_EACH(turn, kernel->unroll) {
+                taut_dot_term(kernel, run + (k + turn) * kernel->depth.stride, row + turn * kernel->row_stride,
+                              last_count, sums);
+            }
+            row = taut_ahead(row, kernel->unroll * kernel->row_stride);
+        }
+    }
+}
+
+#endif

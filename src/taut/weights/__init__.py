@@ -1,0 +1,1 @@
+"""How weights are laid out and coded."""
