@@ -1,9 +1,11 @@
 """Pooling layers, on images indexed (batch, channel, *space)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from taut import ir
-from taut.ir import Value
+from taut.ir import Dim, Value, dims, dtypes
 from taut.nn.axes import along
 from taut.nn.sliding import Sliding
 
@@ -35,3 +37,37 @@ def window_sizes(shape: ir.Shape, sliding: Sliding, counted: Sliding | None = No
         inside = ((places >= -before) & (places < length + after)).cast(sizes.dtype)
         sizes = sizes * along(ir.reduce("add", inside, [1]), axis + 2, len(shape))
     return sizes
+
+
+def max_places(x: Value, maxima: Value, sliding: Sliding) -> Value:
+    """Where each of the `maxima` first occurs in its window, as an index into one flattened channel."""
+    space = dims.product(x.shape[2:])
+    places = _patches(ir.iota(space).reshape((1, 1, *x.shape[2:])), ir.sizes(space), sliding)
+    patches = _patches(x, ir.constant(dtypes.lowest(x.dtype), x.dtype), sliding)
+    window_axes = range(x.rank, patches.rank)
+    is_peak = patches.eq(ir.unsqueeze(maxima, *window_axes)) | ~patches.eq(patches)
+    return ir.squeeze(ir.reduce("min", ir.where(is_peak, places, space), window_axes), *window_axes)
+
+
+def overlap_add(columns: Value, lengths: Sequence[Dim], sliding: Sliding) -> Value:
+    """Sums windows back into an image with the spatial sizes `lengths`. `columns` is (batch, channel * tap, window)."""
+    counts, taps = sliding.counts(lengths), dims.product(sliding.window)
+    batch, channels = columns.shape[0], columns.shape[1] // taps
+    padded = [length + sum(pair) for length, pair in zip(lengths, sliding.pads, strict=True)]
+    flat = ir.constant(np.int64(0))
+    for places, length, (before, _) in zip(sliding.grid(counts), padded, sliding.pads, strict=True):
+        flat = flat * length + (places + before)
+    zeros = ir.full((batch, channels, dims.product(padded)), 0, columns.dtype)
+    updates = columns.reshape((batch, channels, flat.size))
+    image = ir.scatter(zeros, updates, [along(flat, 2, 3)], [2], "add").reshape((batch, channels, *padded))
+    for axis, (length, (before, _)) in enumerate(zip(lengths, sliding.pads, strict=True), 2):
+        image = ir.narrow(image, axis, before, length)
+    return image
+
+
+def _patches(x: Value, fill: Value, sliding: Sliding) -> Value:
+    """Shape (batch, channel, *space, *window)."""
+    patches = ir.pad(x, [(0, 0), (0, 0), *sliding.pads], fill)
+    for axis, size in enumerate(sliding.window):
+        patches = ir.windows(patches, axis + 2, size, sliding.strides[axis], sliding.dilations[axis])
+    return patches

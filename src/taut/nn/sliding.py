@@ -43,6 +43,16 @@ class Sliding:
         starts = ir.unsqueeze(ir.iota(count), 1) * self.strides[axis] - self.pads[axis][0]
         return starts + ir.iota(self.window[axis]) * self.dilations[axis]
 
+    def grid(self, counts: Sequence[Dim]) -> list[Value]:
+        """The same for every axis, each shaped to broadcast to (*window, *counts)."""
+        rank = len(counts)
+        grid = []
+        for axis, count in enumerate(counts):
+            shape: list[Dim] = [1] * 2 * rank
+            shape[axis], shape[rank + axis] = self.window[axis], count
+            grid.append(self.places(axis, count).transpose((1, 0)).reshape(shape))
+        return grid
+
     def padded_same(self, lengths: Sequence[Dim], odd_first: bool = False) -> Sliding:
         """With the padding that gives `ceil(length / stride)` windows. An odd element goes last, or first."""
         pads = []
