@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class NeedsConstantError(UnsupportedError):
     def __init__(self, value: Value, role: str) -> None:
         super().__init__(f"its {role} must be known at compile time. Freeze the input that decides it with --constant.")
         self.value = value
+        self.inputs: tuple[str, ...] = ()  # the model's inputs that `value` comes from, once `build` has traced it
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,24 @@ def known_ints(value: Value, role: str) -> list[int]:
     return [int(item) for item in known_array(value, role).flat]
 
 
+# What a name in a graph holds: a tensor, a sequence of tensors, or None for an optional with nothing in it.
+Item: TypeAlias = Value | tuple[Value, ...] | None
+
 # Takes the node and then its inputs, with None for one that is left out.
-Operator = Callable[..., Value | Sequence[Value | None]]
+Operator = Callable[..., Value | Sequence[Item]]
 _Function = TypeVar("_Function", bound=Operator)
 
 OPERATORS: dict[tuple[str, str], Operator] = {}
+KEEPS_HALVES: set[tuple[str, str]] = set()
 
 
-def op(*op_types: str, domain: str = "") -> Callable[[_Function], _Function]:
+def op(*op_types: str, domain: str = "", keeps_halves: bool = False) -> Callable[[_Function], _Function]:
+    """Unless it `keeps_halves`, an operator gets float16 and bfloat16 as float32, and its results are rounded back."""
+
     def register(function: _Function) -> _Function:
         OPERATORS.update({(domain, op_type): function for op_type in op_types})
+        if keeps_halves:
+            KEEPS_HALVES.update((domain, op_type) for op_type in op_types)
         return function
 
     return register

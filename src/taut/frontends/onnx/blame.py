@@ -1,0 +1,24 @@
+"""Putting the place into an error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from taut.errors import ModelError, TautError
+
+# What code that expects a valid node raises when it is given another.
+_SYMPTOMS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@contextmanager
+def blame(place: str) -> Iterator[None]:
+    """Errors raised inside are `TautError`s whose message starts with `place`."""
+    try:
+        yield
+    except TautError as error:
+        error.args = (f"{place}: {error}",)
+        raise
+    except _SYMPTOMS as error:
+        raise ModelError(
+            f"{place}: its inputs or attributes are not valid ({type(error).__name__}: {error}). "
+            "If ONNX Runtime accepts this model, please report it."
+        ) from error

@@ -1,0 +1,94 @@
+"""The model's file, and the files of external data beside it."""
+
+import mmap
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from taut.errors import ModelError
+
+_LFS = b"version https://git-lfs"
+_LFS_ADVICE = "a Git LFS pointer, not the data that it stands for. Fetch that with `git lfs pull`."
+_OTHER_FORMATS = (
+    (0, _LFS, _LFS_ADVICE),
+    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint, not an ONNX model. Export it to ONNX first."),
+    (0, b"\x80", "a Python pickle, which taut never loads. Export the model to ONNX first."),
+    (0, b"\x1f\x8b", "compressed with gzip. Unpack it first."),
+    (0, b"<", "a web page or XML, not an ONNX model. Download the raw file."),
+    (0, b"GGUF", "a GGUF file, not an ONNX model."),
+    (0, b"\x89HDF", "an HDF5 file, such as a Keras model. Export it to ONNX first."),
+    (4, b"TFL3", "a TFLite model. Give it the suffix .tflite."),
+    (4, b"ORTM", "in ONNX Runtime's own format. Use the .onnx file that it was made from."),
+)
+_LARGEST_PROTOBUF = 2**31 - 1
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    content = _map(path, "the file")
+    if not content.size:
+        raise ModelError("the file is empty. Download or export it again.")
+    if content.size > _LARGEST_PROTOBUF:
+        raise ModelError("the file is over 2 GiB, which ONNX does not allow. Save the weights as external data.")
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(content.data)  # type: ignore[arg-type]
+    except DecodeError:
+        model.Clear()
+    if model.HasField("graph"):
+        return model
+    for offset, magic, description in _OTHER_FORMATS:
+        if content[offset : offset + len(magic)].tobytes() == magic:
+            raise ModelError(f"the file is {description}")
+    raise ModelError("the file is truncated or damaged, or is not an ONNX model. Download or export it again.")
+
+
+class ExternalData:
+    """Maps each file once. Only files in the model's folder may be read."""
+
+    def __init__(self, model_path: Path | None) -> None:
+        self._model_path = model_path
+        self.mapped: dict[Path, np.ndarray] = {}
+
+    def read(self, tensor: onnx.TensorProto, size: int) -> np.ndarray:
+        """The `size` bytes of `tensor`."""
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        what = f"its external data {location!r}"
+        path = self._locate(location, what)
+        if path not in self.mapped:
+            self.mapped[path] = _map(path, what)
+        content = self.mapped[path]
+        if content[: len(_LFS)].tobytes() == _LFS:
+            raise ModelError(f"{what} is {_LFS_ADVICE}")
+        offset, length = entries.get("offset") or "0", entries.get("length") or str(size)
+        if not (offset.isdecimal() and length.isdecimal()) or int(length) != size:
+            raise ModelError(f"{what} has offset {offset!r} and length {length!r}, but the tensor takes {size} bytes")
+        end = int(offset) + size
+        if end > content.size:
+            raise ModelError(f"{what} is truncated: it has {content.size:,} bytes of {end:,}. Download it again.")
+        return content[int(offset) : end]
+
+    def _locate(self, location: str, what: str) -> Path:
+        if self._model_path is None:
+            raise ModelError(f"{what} has not been loaded. Pass the model's path in place of the ModelProto.")
+        path = self._model_path.parent / location
+        # A download cache links the model and its data, file by file, to one other folder.
+        folders = (self._model_path.parent.resolve(), self._model_path.resolve().parent)
+        stays = location and "\0" not in location and not Path(location).anchor and ".." not in Path(location).parts
+        if not stays or not any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders):
+            raise ModelError(f"{what} is outside the model's folder, so it is not read. Put it beside the model.")
+        return path
+
+
+def _map(path: Path, what: str) -> np.ndarray:
+    try:
+        if not path.is_file():
+            raise ModelError(f"{what} is not a regular file" if path.exists() else f"{what} is missing")
+        with path.open("rb") as file:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b""
+    except OSError as error:
+        raise ModelError(f"{what} cannot be read: {error.strerror}") from None
+    return np.frombuffer(content, np.uint8)

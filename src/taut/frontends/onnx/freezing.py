@@ -1,0 +1,43 @@
+"""Finding the inputs that decide shapes or axes, which must be frozen for a model to compile."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from taut.frontends.onnx.registry import NeedsConstantError
+from taut.frontends.source import Source
+from taut.ir import Module, Node, Value, dims
+
+
+def build_for(source: Source, arrays: Mapping[str, np.ndarray]) -> Module:
+    """Builds for the shapes of `arrays`. Only the inputs that compile time needs are frozen; the module takes the rest."""
+    frozen: dict[str, np.ndarray] = {}
+    while True:
+        try:
+            return source.build({name: array.shape for name, array in arrays.items() if name not in frozen}, frozen, {})
+        except NeedsConstantError as error:
+            if not error.inputs:
+                raise
+            frozen.update({name: arrays[name] for name in error.inputs})
+
+
+def explain(error: NeedsConstantError, parameters: Mapping[str, Value], effects: Sequence[Node]) -> None:
+    """Traces the value that was needed back to the model's inputs and open dimensions, and names them in `error`."""
+    measured = {node.attrs["symbol"]: node.inputs[0] for node in effects if node.op == "measure"}
+    reached: set[Value] = set()
+    symbols: set[dims.Symbol] = set()
+    pending = [error.value]
+    while pending:
+        value = pending.pop()
+        if value not in reached and value.data is None:
+            reached.add(value)
+            found = dims.symbols(*value.shape, *(() if value.known is None else value.known.flat))
+            symbols.update(found)
+            pending += [measured[symbol] for symbol in found if symbol in measured]
+            pending += value.node.inputs if value.node else ()
+    error.inputs = tuple(name for name, value in parameters.items() if value in reached)
+    open_dims = dims.symbols(*(dim for value in parameters.values() for dim in value.shape))
+    if error.inputs:
+        error.args = (f"{error} It comes from {', '.join(map(repr, error.inputs))}.",)
+    elif names := [symbol.name for symbol in open_dims if symbol in symbols]:
+        error.args = (f"{error} Here it comes from the size of {', '.join(map(repr, names))}: pin that with --dim.",)

@@ -1,0 +1,96 @@
+"""Operators that make a tensor from attributes or from a shape."""
+
+import math
+
+import numpy as np
+
+from taut import ir
+from taut.errors import ModelError, UnsupportedError
+from taut.frontends.onnx.registry import NeedsConstantError, Node, known_array, known_dims, op
+from taut.frontends.onnx.tensors import to_dtype
+from taut.ir import Dim, Value, dims
+from taut.ir.dtypes import F32, FLOATS, I64
+
+
+@op("Constant")
+def constant(node: Node) -> Value:
+    if len(node.attributes) != 1:
+        raise ModelError(f"it needs exactly one value, not {sorted(node.attributes)}")
+    ((name, value),) = node.attributes.items()
+    if name.startswith("value_string"):
+        raise UnsupportedError("strings are out of scope")
+    return ir.constant(value, I64 if name.startswith("value_int") else F32 if name.startswith("value_float") else None)
+
+
+@op("ConstantOfShape")
+def constant_of_shape(node: Node, shape: Value) -> Value:
+    fill = ir.constant(node.attr("value", np.float32(0)))
+    return ir.broadcast(fill.reshape(()), known_dims(shape, "shape"))
+
+
+@op("Shape")
+def shape(node: Node, x: Value) -> Value:
+    return ir.sizes(x.shape[node.attr("start", 0) : node.attr("end", None)])
+
+
+@op("Size")
+def size(node: Node, x: Value) -> Value:
+    return ir.sizes(x.size)
+
+
+@op("Range")
+def range_(node: Node, start: Value, limit: Value, delta: Value) -> Value:
+    step = known_array(delta, "step").item()
+    if step == 0:
+        raise ModelError("its step is zero")
+    (first,), (last,) = known_dims(start, "start"), known_dims(limit, "limit")
+    count: Dim
+    if start.dtype in FLOATS and start.data is not None and limit.data is not None:
+        count = math.ceil((last - first) / step)  # type: ignore[operator]
+    else:
+        first, last, step = _whole(first, limit), _whole(last, start), _whole(step, limit)
+        count = dims.ceil_div(last - first, step) if step > 0 else dims.ceil_div(first - last, -step)
+    steps = ir.iota(dims.maximum(count, 0)).cast(start.dtype)
+    scaled = steps if step == 1 else steps * delta.reshape(())
+    return scaled if first == 0 else scaled + start.reshape(())
+
+
+def _whole(number: Dim | float, beside: Value) -> Dim:
+    """Dimensions do not mix with fractions."""
+    if isinstance(number, float) and not number.is_integer():
+        raise NeedsConstantError(beside, "length")
+    return int(number) if isinstance(number, float) else number
+
+
+@op("EyeLike", keeps_halves=True)
+def eye_like(node: Node, x: Value) -> Value:
+    if x.rank != 2:
+        raise ModelError(f"it needs a matrix, not {x}")
+    dtype = to_dtype(node.attr("dtype")) if "dtype" in node.attributes else x.dtype
+    return _diagonals(*x.shape).eq(node.attr("k", 0)).cast(dtype)
+
+
+@op("Trilu", keeps_halves=True)
+def trilu(node: Node, x: Value, k: Value | None = None) -> Value:
+    if x.rank < 2:
+        raise ModelError(f"it needs matrices, not {x}")
+    diagonals, limit = _diagonals(*x.shape[-2:]), 0 if k is None else k.reshape(())
+    return ir.where(diagonals >= limit if node.attr("upper", 1) else diagonals <= limit, x, 0)
+
+
+def _diagonals(rows: Dim, columns: Dim) -> Value:
+    """How far above the main diagonal each element is."""
+    return ir.iota(columns) - ir.unsqueeze(ir.iota(rows), 1)
+
+
+@op("OneHot", keeps_halves=True)
+def one_hot(node: Node, indices: Value, depth: Value, values: Value) -> Value:
+    (classes,) = known_dims(depth.cast(I64), "depth")
+    ir.require_at_most(0, classes, f"its depth {classes} is negative")
+    axis = ir.normal_axis(node.attr("axis", -1), indices.rank + 1)
+    hot = ir.unsqueeze(indices.cast(I64), axis)
+    if node.opset >= 11:
+        hot = ir.where(hot < 0, hot + classes, hot)
+    positions = ir.iota(classes).reshape((classes, *(1,) * (indices.rank - axis)))
+    off, on = (ir.narrow(values.reshape((2,)), 0, index, 1) for index in (0, 1))
+    return ir.where(hot.eq(positions), on, off)

@@ -1,0 +1,136 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+from functools import reduce
+
+from taut import ir
+from taut.errors import ModelError
+from taut.frontends.onnx.registry import Node, op
+from taut.frontends.onnx.tensors import to_dtype
+from taut.ir import Value
+from taut.ir.dtypes import BOOL, F64, FLOATS, I64
+
+_SAME_NAME = (
+    *("Abs", "Neg", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Floor", "Ceil", "Round", "Sigmoid"),
+    *("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"),
+    *("Add", "Sub", "Mul", "Div", "Not", "And", "Or", "Xor"),
+)
+_FUNCTIONS = {
+    **{name: name.lower() for name in _SAME_NAME},
+    **{f"Bitwise{name}": name.lower() for name in ("Not", "And", "Or", "Xor")},
+    **{"Equal": "eq", "Less": "lt", "LessOrEqual": "le"},
+}
+_LARGEST_MULTIPLIED_POWER = 4
+
+
+@op(*_FUNCTIONS)
+def primitive(node: Node, *operands: Value) -> Value:
+    return ir.apply(_FUNCTIONS[node.op_type], *operands)
+
+
+@op("Greater")
+def greater(node: Node, a: Value, b: Value) -> Value:
+    return a > b
+
+
+@op("GreaterOrEqual")
+def greater_or_equal(node: Node, a: Value, b: Value) -> Value:
+    return a >= b
+
+
+@op("Min", "Max", "Sum")
+def variadic(node: Node, *operands: Value) -> Value:
+    function = {"Min": "min", "Max": "max", "Sum": "add"}[node.op_type]
+    return reduce(lambda a, b: ir.apply(function, a, b), operands)
+
+
+@op("Mean")
+def mean(node: Node, *operands: Value) -> Value:
+    return reduce(Value.__add__, operands) / len(operands)
+
+
+@op("Reciprocal")
+def reciprocal(node: Node, x: Value) -> Value:
+    return 1 / x
+
+
+@op("Erf")
+def erf(node: Node, x: Value) -> Value:
+    return ir.apply("erf", x if x.dtype in FLOATS else x.cast(F64)).cast(x.dtype)
+
+
+@op("Sign")
+def sign(node: Node, x: Value) -> Value:
+    negative = x if x.dtype.kind == "u" else ir.where(x < 0, -1, x)
+    return ir.where(x > 0, 1, negative)
+
+
+@op("Pow")
+def power(node: Node, base: Value, exponent: Value) -> Value:
+    if exponent.data is not None and exponent.size == 1:
+        base, number = ir.with_rank(base, max(base.rank, exponent.rank)), float(exponent.data.item())
+        if number.is_integer() and 1 <= number <= _LARGEST_MULTIPLIED_POWER:
+            return reduce(Value.__mul__, [base] * int(number))
+        if base.dtype in FLOATS and number in (0.5, -0.5, -1):
+            root = base if number == -1 else ir.apply("sqrt", base)
+            return root if number > 0 else 1 / root
+    exponent = ir.widen(exponent)
+    if base.dtype == exponent.dtype:
+        common = base.dtype
+    elif base.dtype in FLOATS:
+        common = F64 if exponent.dtype == F64 else base.dtype
+    else:
+        common = F64 if exponent.dtype in FLOATS else I64
+    return ir.apply("pow", base.cast(common), exponent.cast(common)).cast(base.dtype)
+
+
+@op("Mod")
+def mod(node: Node, a: Value, b: Value) -> Value:
+    remainder = ir.apply("rem", a, b)
+    if node.attr("fmod", 0) or a.dtype.kind == "u":
+        return remainder
+    # The result takes the sign of the divisor, even when it is zero.
+    if a.dtype in FLOATS:
+        zero = ir.where(b < 0, ir.constant(-0.0, a.dtype), 0.0)
+        remainder = ir.where(remainder.eq(0), zero, remainder)
+    wrong_sign = ir.where(b < 0, remainder > 0, remainder < 0)
+    return ir.where(wrong_sign, remainder + b, remainder)
+
+
+@op("BitShift")
+def bit_shift(node: Node, x: Value, count: Value) -> Value:
+    direction = node.attr("direction")
+    if direction not in ("LEFT", "RIGHT"):
+        raise ModelError(f"direction must be LEFT or RIGHT, not {direction!r}")
+    return ir.apply("shl" if direction == "LEFT" else "shr", x, count)
+
+
+@op("IsNaN")
+def is_nan(node: Node, x: Value) -> Value:
+    return ~x.eq(x)
+
+
+@op("IsInf")
+def is_inf(node: Node, x: Value) -> Value:
+    wanted = (("detect_positive", float("inf")), ("detect_negative", float("-inf")))
+    tests = [x.eq(infinity) for name, infinity in wanted if node.attr(name, 1)]
+    return reduce(Value.__or__, tests) if tests else ir.full(x.shape, False, BOOL)
+
+
+@op("Where", keeps_halves=True)
+def where(node: Node, condition: Value, if_true: Value, if_false: Value) -> Value:
+    return ir.where(condition, if_true, if_false)
+
+
+@op("Cast", keeps_halves=True)
+def cast(node: Node, x: Value) -> Value:
+    return x.cast(to_dtype(node.attr("to")))
+
+
+@op("CastLike", keeps_halves=True)
+def cast_like(node: Node, x: Value, like: Value) -> Value:
+    return x.cast(like.dtype)
+
+
+@op("BitCast", keeps_halves=True)
+def bit_cast(node: Node, x: Value) -> Value:
+    return ir.bitcast(x, to_dtype(node.attr("to")))

@@ -1,0 +1,127 @@
+"""Operators that read or write the elements that a tensor of indices picks."""
+
+from collections.abc import Sequence
+
+from taut import ir
+from taut.errors import ModelError
+from taut.frontends.onnx.registry import Node, op
+from taut.ir import Value, dims
+from taut.ir.dtypes import I64
+
+
+@op("Gather", keeps_halves=True)
+def gather(node: Node, x: Value, indices: Value) -> Value:
+    if indices.dtype.kind != "i":
+        raise ModelError(f"its indices must be signed integers, not {indices.dtype}")
+    return ir.take(x, indices, node.attr("axis", 0))
+
+
+@op("GatherElements", keeps_halves=True)
+def gather_elements(node: Node, x: Value, indices: Value) -> Value:
+    axis = _element_axis(node, x, indices)
+    for other in range(x.rank):
+        if other != axis:
+            x = ir.narrow(x, other, 0, indices.shape[other])
+    return ir.gather(x, [indices], [axis])
+
+
+@op("Scatter", "ScatterElements", keeps_halves=True)
+def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    axis = _element_axis(node, x, indices)
+    _require_shape(updates, indices.shape)
+    # Where the indices cover only the start of another axis, they need coordinates on it too.
+    partial = [other for other in range(x.rank) if other != axis and indices.shape[other] != x.shape[other]]
+    coordinates = [_positions(indices.shape, other) for other in partial]
+    return _scatter(node, x, updates, [indices, *coordinates], [axis, *partial])
+
+
+def _element_axis(node: Node, x: Value, indices: Value) -> int:
+    axis, what = ir.normal_axis(node.attr("axis", 0), x.rank), f"{indices} cannot index the elements of {x}"
+    ir.same_size(indices.rank, x.rank, what)
+    for other in range(x.rank):
+        if other != axis:
+            ir.require_at_most(indices.shape[other], x.shape[other], what)
+    return axis
+
+
+@op("GatherND", keeps_halves=True)
+def gather_nd(node: Node, x: Value, indices: Value) -> Value:
+    batch = node.attr("batch_dims", 0)
+    coordinates = _coordinates(x, indices, batch)
+    end = batch + len(coordinates)
+    if not coordinates:
+        raise ModelError(f"its indices {indices} have no coordinates")
+    return ir.gather(x, coordinates, range(batch, end)).reshape((*indices.shape[:-1], *x.shape[end:]))
+
+
+@op("ScatterND", keeps_halves=True)
+def scatter_nd(node: Node, x: Value, indices: Value, updates: Value) -> Value:
+    coordinates = _coordinates(x, indices, 0)
+    depth, count = len(coordinates), dims.product(indices.shape[:-1])
+    _require_shape(updates, (*indices.shape[:-1], *x.shape[depth:]))
+    rows = updates.reshape((count, *(1,) * (depth - 1), *x.shape[depth:]))
+    if depth:
+        return _scatter(node, x, rows, coordinates, range(depth))
+    everything = ir.full((count, *(1,) * x.rank), 0, I64)
+    return ir.squeeze(_scatter(node, ir.unsqueeze(x, 0), rows, [everything], [0]), 0)
+
+
+def _coordinates(x: Value, indices: Value, batch: int) -> list[Value]:
+    """One tensor for each axis that `indices` picks from, with the picks in a row after the batch axes."""
+    what = f"{indices} cannot index {x}" + f" after {batch} batch axes" * (batch != 0)
+    if not 0 <= batch < indices.rank or not isinstance(depth := indices.shape[-1], int) or batch + depth > x.rank:
+        raise ModelError(what)
+    if not depth:
+        return []
+    shape = (*indices.shape[:batch], dims.product(indices.shape[batch:-1]), *(1,) * (x.rank - batch - 1))
+    return [ir.narrow(indices, -1, axis, 1).reshape(shape) for axis in range(depth)]
+
+
+def _scatter(node: Node, x: Value, updates: Value, indices: Sequence[Value], axes: Sequence[int]) -> Value:
+    reduction = node.attr("reduction", "none")
+    if reduction not in ("none", "add", "mul", "min", "max", "mean"):
+        raise ModelError(f"reduction {reduction!r} is not one of none, add, mul, min, max and mean")
+    if updates.dtype != x.dtype:
+        raise ModelError(f"it cannot write {updates} into {x}")
+    if reduction == "mean":
+        sums = ir.scatter(ir.widen(x), ir.widen(updates), indices, axes, "add")
+        counts = ir.scatter(ir.full(x.shape, 1, I64), ir.full(updates.shape, 1, I64), indices, axes, "add")
+        return (sums / counts.cast(sums.dtype)).cast(x.dtype)
+    if x.dtype.kind == "b":
+        reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
+    return ir.scatter(x, updates, indices, axes, None if reduction == "none" else reduction)
+
+
+@op("TensorScatter", keeps_halves=True)
+def tensor_scatter(node: Node, cache: Value, patch: Value, starts: Value | None = None) -> Value:
+    axis, mode = ir.normal_axis(node.attr("axis", -2), cache.rank), node.attr("mode", "linear")
+    if axis == 0 or mode not in ("linear", "circular") or (patch.dtype, patch.rank) != (cache.dtype, cache.rank):
+        raise ModelError(f"it cannot write {patch} into axis {axis} of {cache} in mode {mode!r}")
+    _require_shape(patch, (*cache.shape[:axis], patch.shape[axis], *cache.shape[axis + 1 :]))
+    if starts is None:
+        return ir.update(cache, patch, [0] * cache.rank)
+    places = starts.reshape((cache.shape[0], *(1,) * (cache.rank - 1))) + _positions(patch.shape, axis)
+    if mode == "circular":
+        places = ir.apply("rem", places, cache.shape[axis])
+    return ir.scatter(cache, patch, [places], [axis])
+
+
+@op("ReverseSequence", keeps_halves=True)
+def reverse_sequence(node: Node, x: Value, lengths: Value) -> Value:
+    batch_axis, time_axis = node.attr("batch_axis", 1), node.attr("time_axis", 0)
+    if {batch_axis, time_axis} != {0, 1} or x.rank < 2:
+        raise ModelError(f"its batch and time must be the first two axes of {x}")
+    ends = lengths.reshape([x.shape[axis] if axis == batch_axis else 1 for axis in range(x.rank)])
+    time = _positions(x.shape, time_axis)
+    return ir.gather(x, [ir.where(time < ends, ends - 1 - time, time)], [time_axis])
+
+
+def _positions(shape: ir.Shape, axis: int) -> Value:
+    """0, 1, ... along `axis`, ready to broadcast to `shape`."""
+    return ir.iota(shape[axis]).reshape([dim if other == axis else 1 for other, dim in enumerate(shape)])
+
+
+def _require_shape(updates: Value, shape: ir.Shape) -> None:
+    what = f"its updates are {updates}, but must have the shape {list(shape)}"
+    for have, want in [(updates.rank, len(shape)), *zip(updates.shape, shape, strict=False)]:
+        ir.same_size(have, want, what)

@@ -1,0 +1,107 @@
+"""Operators that rearrange, repeat or join whole tensors."""
+
+from taut import ir
+from taut.errors import ModelError
+from taut.frontends.onnx.registry import Item, Node, known_dims, known_ints, op
+from taut.ir import Dim, Value, dims
+
+
+@op("Identity", keeps_halves=True)
+def identity(node: Node, x: Item) -> list[Item]:
+    return [x]
+
+
+@op("Reshape", keeps_halves=True)
+def reshape(node: Node, x: Value, shape: Value) -> Value:
+    target = known_dims(shape, "shape")
+    if not node.attr("allowzero", 0):
+        if 0 in target[x.rank :]:
+            raise ModelError(f"the shape {target} copies a dimension that {x} does not have")
+        target = [x.shape[axis] if dim == 0 else dim for axis, dim in enumerate(target)]
+    return x.reshape(target)
+
+
+@op("Flatten", keeps_halves=True)
+def flatten(node: Node, x: Value) -> Value:
+    axis = node.attr("axis", 1)
+    if not -x.rank <= axis <= x.rank:
+        raise ModelError(f"axis {axis} is outside a tensor of rank {x.rank}")
+    return x.reshape((dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+
+
+@op("Squeeze", keeps_halves=True)
+def squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
+    chosen = node.attr("axes", None) if axes is None else known_ints(axes, "axes")
+    if not chosen:
+        # The rank of the result is fixed, so an open dimension stays, and must not turn out to be 1.
+        for dim in x.shape:
+            if dim != 1 and dims.lower(dim) <= 1:
+                ir.require_at_most(1, (dim - 1) * (dim - 1), f"Squeeze without axes would also drop {dim} when it is 1")
+        chosen = [axis for axis, dim in enumerate(x.shape) if dim == 1]
+    return ir.squeeze(x, *chosen)
+
+
+@op("Unsqueeze", keeps_halves=True)
+def unsqueeze(node: Node, x: Value, axes: Value | None = None) -> Value:
+    chosen = node.attr("axes") if axes is None else known_ints(axes, "axes")
+    if len({ir.normal_axis(axis, x.rank + len(chosen)) for axis in chosen}) < len(chosen):
+        raise ModelError(f"the axes {chosen} repeat")
+    return ir.unsqueeze(x, *chosen)
+
+
+@op("Transpose", keeps_halves=True)
+def transpose(node: Node, x: Value) -> Value:
+    return x.transpose(node.attr("perm", range(x.rank)[::-1]))
+
+
+@op("Expand", keeps_halves=True)
+def expand(node: Node, x: Value, shape: Value) -> Value:
+    return ir.broadcast(x, ir.broadcast_shapes(x.shape, known_dims(shape, "shape")))
+
+
+@op("Tile", keeps_halves=True)
+def tile(node: Node, x: Value, repeats: Value) -> Value:
+    counts = known_dims(repeats, "repeats")
+    if len(counts) != x.rank:
+        raise ModelError(f"{x} needs {x.rank} repeats, not {counts}")
+    spread: list[Dim] = []
+    repeated: list[Dim] = []
+    for count, dim in zip(counts, x.shape, strict=True):
+        spread += [dim] if count == 1 or dim == 1 else [1, dim]
+        repeated += [count * dim] if count == 1 or dim == 1 else [count, dim]
+    copies = ir.broadcast(x.reshape(spread), repeated)
+    return copies.reshape([count * dim for count, dim in zip(counts, x.shape, strict=True)])
+
+
+@op("Concat", keeps_halves=True)
+def concat(node: Node, *parts: Value) -> Value:
+    return ir.concat(parts, node.attr("axis"))
+
+
+@op("DepthToSpace", keeps_halves=True)
+def depth_to_space(node: Node, x: Value) -> Value:
+    block, depth_last = _blocks(node, x)
+    batch, channels, height, width = x.shape
+    depth = channels // (block * block)
+    if depth_last:
+        blocks = x.reshape((batch, block, block, depth, height, width)).transpose((0, 3, 4, 1, 5, 2))
+    else:
+        blocks = x.reshape((batch, depth, block, block, height, width)).transpose((0, 1, 4, 2, 5, 3))
+    return blocks.reshape((batch, depth, height * block, width * block))
+
+
+@op("SpaceToDepth", keeps_halves=True)
+def space_to_depth(node: Node, x: Value) -> Value:
+    block, depth_last = _blocks(node, x)
+    batch, depth, height, width = x.shape
+    blocks = x.reshape((batch, depth, height // block, block, width // block, block))
+    moved = blocks.transpose((0, 3, 5, 1, 2, 4) if depth_last else (0, 1, 3, 5, 2, 4))
+    return moved.reshape((batch, depth * block * block, height // block, width // block))
+
+
+def _blocks(node: Node, x: Value) -> tuple[int, bool]:
+    """The side of a block, and whether depth varies fastest among the channels."""
+    block, mode = node.attr("blocksize"), node.attr("mode", "DCR")
+    if x.rank != 4 or block < 1 or mode not in ("DCR", "CRD"):
+        raise ModelError(f"it needs images, a positive block size and mode DCR or CRD, not {x}, {block} and {mode!r}")
+    return block, mode == "DCR"

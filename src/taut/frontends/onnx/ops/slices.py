@@ -1,0 +1,152 @@
+"""Operators that cut a tensor along its axes, or extend it."""
+
+from collections.abc import Sequence
+
+from taut import ir
+from taut.errors import ModelError
+from taut.frontends.onnx.registry import Node, known_dims, known_ints, op
+from taut.ir import Dim, Value, dims
+from taut.ir.dtypes import I64
+from taut.nn.activations import clip
+
+
+@op("Slice", keeps_halves=True)
+def slice_(
+    node: Node,
+    x: Value,
+    starts: Value | None = None,
+    ends: Value | None = None,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    if starts is None or ends is None:
+        starts, ends = (ir.constant(node.attr(name), I64) for name in ("starts", "ends"))
+    count = dims.upper(starts.size)
+    chosen = node.attr("axes", range(count)) if axes is None else known_ints(axes, "axes")
+    strides = [1] * count if steps is None else known_ints(steps, "steps")
+    if {starts.size, ends.size, len(strides)} != {len(chosen)} or 0 in strides:
+        raise ModelError("it needs a start, an end and a step that is not zero for each axis")
+    for index, (axis, step) in enumerate(zip(chosen, strides, strict=True)):
+        start, end = (_element(bounds, index) for bounds in (starts, ends))
+        length = x.shape[ir.normal_axis(axis, x.rank)]
+        x = ir.narrow(x, axis, *_span(start, end, step, length))
+    return x
+
+
+def _element(x: Value, index: int) -> Value:
+    """Exporters join known bounds with computed ones. The known ones should stay known."""
+    if joined := x.made_by("concat"):
+        for part in joined.inputs:
+            if index < dims.upper(part.size):
+                return _element(part, index)
+            index -= dims.upper(part.size)
+    return ir.narrow(x.reshape((x.size,)), 0, index, 1)
+
+
+def _span(start: Value, end: Value, step: int, length: Dim) -> tuple[Dim, Dim, int]:
+    """The first index, the number of elements and the step."""
+    if step > 0:
+        first = _position(start, length, 0, length)
+        distance = _position(end, length, 0, length) - first
+    else:
+        first = _position(start, length, 0, length - 1)
+        distance = first - _position(end, length, -1, length - 1)
+    stride = min(abs(step), max(dims.upper(length), 1))
+    return first, dims.ceil_div(dims.maximum(distance, 0), stride), stride if step > 0 else -stride
+
+
+def _position(bound: Value, length: Dim, low: int, high: Dim) -> Dim:
+    """`bound`, counted from the end if it is negative, and clamped."""
+    if bound.known is not None:
+        index = bound.known.item()
+        if dims.lower(index) >= 0 or dims.upper(index) < 0:
+            return dims.minimum(dims.maximum(index + length if dims.upper(index) < 0 else index, low), high)
+    bound = bound.cast(I64)
+    clamped = clip(ir.where(bound < 0, bound + length, bound), low, high)
+    return ir.measure(clamped, min(low, dims.lower(high)), dims.upper(high))
+
+
+@op("Split", keeps_halves=True)
+def split(node: Node, x: Value, lengths: Value | None = None) -> list[Value]:
+    axis = ir.normal_axis(node.attr("axis", 0), x.rank)
+    given = node.attr("split", None) if lengths is None else known_dims(lengths, "split")
+    if given:
+        return split_by(x, axis, given)
+    count, total = node.attr("num_outputs", node.output_count), x.shape[axis]
+    if not 1 <= count <= max(node.output_count, dims.upper(total)):
+        raise ModelError(f"it cannot split {total} elements in {count}")
+    if node.opset < 18:
+        return split_by(x, axis, [total // count] * count)
+    chunk = dims.ceil_div(total, count)
+    edges = [dims.minimum(chunk * index, total) for index in range(count)] + [total]
+    return split_by(x, axis, [edges[index + 1] - edges[index] for index in range(count)])
+
+
+def split_by(x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
+    what = f"cannot split axis {axis} of {x} into {list(lengths)}"
+    ir.same_size(sum(lengths), x.shape[axis], what)
+    parts = []
+    start: Dim = 0
+    for length in lengths:
+        ir.require_at_most(0, length, what)
+        parts.append(ir.narrow(x, axis, start, length))
+        start += length
+    return parts
+
+
+@op("Pad", keeps_halves=True)
+def pad(node: Node, x: Value, pads: Value | None = None, fill: Value | None = None, axes: Value | None = None) -> Value:
+    mode = node.attr("mode", "constant")
+    if mode not in ("constant", "edge", "reflect", "wrap"):
+        raise ModelError(f"mode {mode!r} is not one of constant, edge, reflect and wrap")
+    amounts = node.attr("pads") if pads is None else known_dims(pads, "pads")
+    chosen = range(x.rank) if axes is None else [ir.normal_axis(axis, x.rank) for axis in known_ints(axes, "axes")]
+    if len(amounts) != 2 * len(chosen):
+        raise ModelError(f"{len(chosen)} axes need {2 * len(chosen)} pads, not {amounts}")
+    pairs: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
+        pairs[axis] = (before, after)
+    if mode == "constant":
+        if fill is None or fill.size == 0:
+            fill = ir.constant(node.attr("value", 0)).cast(x.dtype)
+        if fill.dtype != x.dtype:
+            raise ModelError(f"it cannot pad {x} with {fill}")
+        return _crop(ir.pad(x, _positive(pairs), fill), pairs)
+    x = _crop(x, pairs)
+    for axis, (before, after) in enumerate(_positive(pairs)):
+        if (before, after) != (0, 0):
+            x = _extend(x, axis, before, after, mode)
+    return x
+
+
+def _positive(pairs: Sequence[tuple[Dim, Dim]]) -> list[tuple[Dim, Dim]]:
+    return [(dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in pairs]
+
+
+def _crop(x: Value, pairs: Sequence[tuple[Dim, Dim]]) -> Value:
+    """Negative padding removes elements."""
+    for axis, (before, after) in enumerate(_positive([(-before, -after) for before, after in pairs])):
+        ir.require_at_most(before + after, x.shape[axis], f"its pads remove more than the {x.shape[axis]} elements")
+        x = ir.narrow(x, axis, before, x.shape[axis] - before - after)
+    return x
+
+
+def _extend(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
+    length = x.shape[axis]
+    ir.require_at_most(1, length, f"mode '{mode}' cannot pad an empty axis")
+    if mode == "edge":
+        edges = (
+            ir.broadcast(ir.narrow(x, axis, start, 1), (*x.shape[:axis], amount, *x.shape[axis + 1 :]))
+            for start, amount in ((0, before), (length - 1, after))
+        )
+        return ir.concat([next(edges), x, next(edges)], axis)
+    # Borders that fit are views of `x`, which is cheaper than gathering every element.
+    if dims.surely_at_most(dims.maximum(before, after) + 1, length):
+        if mode == "wrap":
+            head, tail = ir.narrow(x, axis, length - before, before), ir.narrow(x, axis, 0, after)
+        else:
+            head, tail = ir.narrow(x, axis, before, before, -1), ir.narrow(x, axis, length - 2, after, -1)
+        return ir.concat([head, x, tail], axis)
+    period = length if mode == "wrap" else dims.maximum(2 * length - 2, 1)
+    phase = ir.apply("rem", ir.iota(before + length + after) + (-before) % period, period)
+    return ir.take(x, phase if mode == "wrap" else ir.apply("min", phase, period - phase), axis)
