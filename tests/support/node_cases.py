@@ -1,13 +1,27 @@
-"""ONNX's own node tests. Generating them is slow, so they are kept on disk for each version of `onnx`."""
+"""ONNX's own node tests. Generating them is slow, so they are kept on disk for each version of `onnx`.
+
+`python -m support.node_cases PATTERN`, run in tests/, lists the matching cases that do not pass in the interpreter.
+"""
 
 import pickle
+import re
+import sys
 import warnings
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import filelock
+import numpy as np
 import onnx
 import platformdirs
+from onnx import numpy_helper
+
+from support.onnx_models import assert_same
+from taut.errors import UnsupportedError
+from taut.frontends.onnx import read
+from taut.frontends.onnx.freezing import build_for
+from taut.frontends.onnx.tensors import DTYPES
+from taut.ir import interpreter
 
 
 @dataclass(frozen=True)
@@ -18,9 +32,45 @@ class Case:
     rtol: float
     atol: float
 
-    @property
+    @cached_property
     def model(self):
         return onnx.load_from_string(self.serialized)
+
+    @property
+    def is_ordinary(self):
+        """In the default domain, with inputs and outputs that are tensors of the usual types."""
+        graph = self.model.graph
+        return all(not node.domain for node in graph.node) and all(
+            info.type.tensor_type.elem_type in DTYPES for info in (*graph.input, *graph.output)
+        )
+
+    def examples(self):
+        """Pairs of feeds and expected outputs."""
+        for inputs, outputs in self.data_sets:
+            names = (info.name for info in self.model.graph.input)
+            yield dict(zip(names, map(_as_array, inputs), strict=True)), [_as_array(output) for output in outputs]
+
+    def check(self, actual, expected):
+        # As ONNX's own runner does, since its default tolerance is finer than the spacing of bfloat16.
+        coarse = any(array.dtype.name == "bfloat16" for array in expected)
+        assert_same(actual, expected, max(self.rtol, 2**-6 * coarse), self.atol)
+
+
+def _as_array(data):
+    return numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else np.asarray(data)
+
+
+def interpret(case):
+    """Raises `UnsupportedError` for a refusal, and `AssertionError` for a wrong answer."""
+    source = read(case.model)
+    for feeds, expected in case.examples():
+        module = build_for(source, feeds)
+        case.check(interpreter.run(module.graph, [feeds[port.name] for port in module.inputs]), expected)
+
+
+def cases(pattern=""):
+    """The ordinary cases whose names match."""
+    return [case for case in all_cases() if re.search(pattern, case.name) and case.is_ordinary]
 
 
 @cache
@@ -41,3 +91,15 @@ def _generate():
         warnings.simplefilter("ignore")
         cases = collect_testcases()
     return [(case.name, case.model.SerializeToString(), case.data_sets, case.rtol, case.atol) for case in cases]
+
+
+if __name__ == "__main__":
+    chosen, passed = cases(*sys.argv[1:]), 0
+    for case in chosen:
+        try:
+            interpret(case)
+            passed += 1
+        except Exception as error:
+            verdict = "refused" if isinstance(error, UnsupportedError) else "FAILED"
+            print(verdict, case.name, " ".join(str(error).split())[:220])
+    print(f"{passed} of {len(chosen)} pass")

@@ -10,7 +10,7 @@ from taut.ir import Module, Node, Value, dims
 
 
 def build_for(source: Source, arrays: Mapping[str, np.ndarray]) -> Module:
-    """Builds for the shapes of `arrays`. Only the inputs that compile time needs are frozen; the module takes the rest."""
+    """Builds for the shapes of `arrays`. It freezes only those that compile time needs, and takes the rest."""
     frozen: dict[str, np.ndarray] = {}
     while True:
         try:

@@ -16,7 +16,7 @@ TYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 def type_name(code: int) -> str:
-    known = code in TensorProto.DataType.values()  # noqa: SIM118
+    known = code in TensorProto.DataType.values()
     return TensorProto.DataType.Name(code).lower() if known else f"number {code}"  # type: ignore[arg-type]
 
 

@@ -1,0 +1,91 @@
+"""Loops. One whose shapes stay the same from turn to turn becomes a loop in the IR, and any other is unrolled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from taut import ir, limits
+from taut.frontends.onnx.registry import Item, NeedsConstantError
+from taut.ir import Dim, Value, dims
+from taut.ir.checks import fresh_symbol
+
+ENDLESS = 2**62  # the count of a loop that only its condition ends
+# Exporters write the largest int32 or int64 for "no bound", which is no use as the size of a result.
+_NO_BOUND = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Turn:
+    goes_on: Value
+    carried: Sequence[Any]
+    collected: Sequence[Value]  # stacked along a new first axis of the results
+
+
+Step: TypeAlias = Callable[[Dim, Sequence[Item]], Turn]
+
+
+def iterate(step: Step, count: Value, condition: Value, initial: Sequence[Item], collects: int) -> list[Item]:
+    """Runs at most `count` turns. Gives what the last one carried, and then the `collects` stacked results."""
+    most = ENDLESS if count.known is None else dims.upper(count.known.item())
+    sample = _steady_turn(step, most, initial)
+    if sample is None or (collects and most >= _NO_BOUND):
+        return _unroll(step, count, condition, initial, collects)
+    return _roll(step, ir.measure(count, 0, ENDLESS), condition, initial, sample)
+
+
+def _steady_turn(step: Step, most: int, initial: Sequence[Item]) -> Turn | None:
+    """Tries a turn with unknown values and throws its nodes away. Gives it if it stands for every turn."""
+    carried = [ir.parameter(item.dtype, item.shape) for item in initial if isinstance(item, Value)]
+    if len(carried) < len(initial):
+        return None
+    turn = fresh_symbol("turn", 0, max(most - 1, 0))
+    try:
+        with ir.recording() as effects:
+            sample = step(dims.of_atom(turn), carried)
+    except NeedsConstantError:
+        return None
+    for before, after in zip(carried, sample.carried, strict=True):
+        if not isinstance(after, Value) or (before.dtype, before.shape) != (after.dtype, after.shape):
+            return None
+    varying = {turn, *(node.attrs["symbol"] for node in effects if node.op == "measure")}
+    return sample if varying.isdisjoint(dims.symbols(*(dim for x in sample.collected for dim in x.shape))) else None
+
+
+def _roll(step: Step, count: Dim, condition: Value, initial: Sequence[Any], sample: Turn) -> list[Item]:
+    conditional = not all(flag.data is not None and flag.data for flag in (condition, sample.goes_on))
+    # A loop that can stop early also carries its condition and the number of turns done.
+    progress = [condition, ir.sizes(0)] if conditional else []
+    stacks = [ir.full((count, *x.shape), 0, x.dtype) for x in sample.collected]
+    first, last = len(progress), len(progress) + len(initial)
+
+    def body(turn: Dim, *values: Value) -> list[Value]:
+        result = step(turn, values[first:last])
+        filled = [
+            ir.update(stack, ir.unsqueeze(x, 0), (turn, *(0,) * x.rank))
+            for stack, x in zip(values[last:], result.collected, strict=True)
+        ]
+        return [*([result.goes_on, ir.sizes(turn + 1)] if conditional else []), *result.carried, *filled]
+
+    results = ir.loop(count, [*progress, *initial, *stacks], body, conditional)
+    done = ir.measure(results[1], 0, dims.upper(count)) if conditional and stacks else count
+    return [*results[first:last], *(ir.narrow(stack, 0, 0, done) for stack in results[last:])]
+
+
+def _unroll(step: Step, count: Value, condition: Value, carried: Sequence[Item], collects: int) -> list[Item]:
+    if count.data is None:
+        raise NeedsConstantError(count, "number of turns, which decides a shape,")
+    turns: list[Sequence[Value]] = []
+    while len(turns) < count.data:
+        if condition.data is None:
+            raise NeedsConstantError(condition, "condition, which decides a shape,")
+        if not condition.data:
+            break
+        limits.UNROLLED_TURNS.check(len(turns) + 1, "the loop")
+        result = step(len(turns), carried)
+        condition, carried = result.goes_on, result.carried
+        turns.append(result.collected)
+    if turns or not collects:
+        return [*carried, *(ir.concat([ir.unsqueeze(x, 0) for x in column], 0) for column in zip(*turns, strict=True))]
+    with ir.recording():
+        unused = step(0, carried).collected
+    return [*carried, *(ir.full((0, *x.shape), 0, x.dtype) for x in unused)]

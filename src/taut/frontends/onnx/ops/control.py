@@ -1,0 +1,151 @@
+"""If, Loop and Scan."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from taut import ir
+from taut.errors import ModelError
+from taut.frontends.onnx.iteration import ENDLESS, Turn, iterate
+from taut.frontends.onnx.registry import Item, NeedsConstantError, Node, op
+from taut.ir import Dim, Value, dims
+from taut.ir.dtypes import BOOL
+from taut.nn.activations import clip
+
+Subgraph = Callable[..., list[Any]]
+
+
+class _SizesDifferError(Exception):
+    """The branches of an If give tensors of different sizes."""
+
+
+@op("If", keeps_halves=True)
+def if_(node: Node, condition: Value) -> Sequence[Item]:
+    condition = _flag(condition)
+    branches = [node.attr("then_branch"), node.attr("else_branch")]
+    if condition.data is not None:
+        return branches[0 if condition.data else 1]()
+    traced: list[list[Value]] = []
+
+    def trace(branch: Subgraph) -> list[Value]:
+        traced.append(results := branch())
+        if len(results) != len(traced[0]):
+            raise ModelError("its branches give different numbers of outputs")
+        pairs = list(zip(traced[0], results, strict=True))
+        if not all(isinstance(b, Value) and (a.dtype, a.rank) == (b.dtype, b.rank) for a, b in pairs):
+            raise NeedsConstantError(condition, "condition, which decides a rank or a sequence,")
+        if any(a.shape != b.shape for a, b in pairs):
+            raise _SizesDifferError
+        return results
+
+    try:
+        return ir.branch(condition, *(partial(trace, branch) for branch in branches))
+    except _SizesDifferError:
+        return _branch_with_sizes(condition, branches, list(zip(*traced, strict=True)))
+
+
+def _branch_with_sizes(condition: Value, branches: list[Subgraph], pairs: list[tuple[Value, ...]]) -> list[Value]:
+    """Each branch pads its results to the larger size, and also gives their true sizes."""
+    uneven = [
+        (index, axis, min(dims.lower(a), dims.lower(b)), max(dims.upper(a), dims.upper(b)))
+        for index, (first, second) in enumerate(pairs)
+        for axis, (a, b) in enumerate(zip(first.shape, second.shape, strict=True))
+        if a != b
+    ]
+
+    def padded(branch: Subgraph) -> list[Value]:
+        results = branch()
+        for index, axis, _, room in uneven:
+            x = results[index]
+            pads = [(0, room - dim if other == axis else 0) for other, dim in enumerate(x.shape)]
+            results[index] = ir.pad(x, pads, ir.constant(0, x.dtype))
+            results.append(ir.sizes(x.shape[axis]))
+        return results
+
+    results = list(ir.branch(condition, *(partial(padded, branch) for branch in branches)))
+    for (index, axis, least, room), size in zip(uneven, results[len(pairs) :], strict=True):
+        results[index] = ir.narrow(results[index], axis, 0, ir.measure(size, max(least, 0), room))
+    return results[: len(pairs)]
+
+
+@op("Loop", keeps_halves=True)
+def loop(node: Node, trips: Value | None = None, condition: Value | None = None, *initial: Item) -> list[Item]:
+    body, true = node.attr("body"), ir.constant(True)
+    counts_only = condition is None and trips is not None  # the spec then ignores the body's condition
+
+    def step(turn: Dim, carried: Sequence[Item]) -> Turn:
+        goes_on, *results = body(ir.sizes(turn), true, *carried)
+        if len(results) < max(len(initial), node.output_count):
+            raise ModelError("its body gives too few outputs")
+        collected = results[len(initial) : node.output_count]
+        return Turn(true if counts_only else _flag(goes_on), results[: len(initial)], collected)
+
+    count = ir.sizes(ENDLESS) if trips is None else clip(trips.reshape(()), 0, ENDLESS)
+    start = true if condition is None else _flag(condition)
+    return iterate(step, count, start, initial, max(node.output_count - len(initial), 0))
+
+
+def _flag(x: Value) -> Value:
+    if x.dtype != BOOL:
+        raise ModelError(f"a condition must be one boolean, not {x}")
+    return x.reshape(())
+
+
+@op("Scan", keeps_halves=True)
+def scan(node: Node, *inputs: Any) -> Sequence[Item]:
+    if node.opset < 9:
+        return _scan_batches(node, *inputs)
+    states, sequences = _states_and_sequences(node, inputs)
+    axes = node.attr("scan_input_axes", [0] * len(sequences))
+    sequences = [ir.move_axis(x, axis, 0) for x, axis in zip(sequences, axes, strict=True)]
+    results = _scan(node, states, sequences, node.attr("scan_input_directions", []))
+    collected = _reverse(results[len(states) :], node.attr("scan_output_directions", []))
+    axes = node.attr("scan_output_axes", [0] * len(collected))
+    return [*results[: len(states)], *(ir.move_axis(x, 0, axis) for x, axis in zip(collected, axes, strict=False))]
+
+
+def _scan_batches(node: Node, lengths: Value | None, *inputs: Value) -> list[Item]:
+    """Opset 8 has a batch axis before the scanned one, and a length for each of its rows."""
+    states, sequences = _states_and_sequences(node, inputs)
+    batch, longest = sequences[0].shape[:2]
+
+    def step(row: Dim, _: Sequence[Item]) -> Turn:
+        length = longest if lengths is None else ir.measure(_row(lengths, row), 0, dims.upper(longest))
+        rows = [ir.narrow(_row(x, row), 0, 0, length) for x in sequences]
+        results = _scan(node, [_row(x, row) for x in states], rows, node.attr("directions", []))
+        padded = [
+            ir.pad(x, [(0, longest - length), *[(0, 0)] * (x.rank - 1)], ir.constant(0, x.dtype))
+            for x in results[len(states) :]
+        ]
+        return Turn(ir.constant(True), [], [*results[: len(states)], *padded][: node.output_count])
+
+    return iterate(step, ir.sizes(batch), ir.constant(True), [], node.output_count)
+
+
+def _scan(node: Node, states: Sequence[Value], sequences: Sequence[Value], directions: Sequence[int]) -> list[Any]:
+    sequences, length = _reverse(sequences, directions), sequences[0].shape[0]
+    for x in sequences:
+        length = ir.same_size(length, x.shape[0], "the inputs that it scans differ in length")
+
+    def step(turn: Dim, carried: Sequence[Item]) -> Turn:
+        results = node.attr("body")(*carried, *(_row(x, turn) for x in sequences))
+        if len(results) < max(len(states), node.output_count):
+            raise ModelError("its body gives too few outputs")
+        return Turn(ir.constant(True), results[: len(states)], results[len(states) : node.output_count])
+
+    return iterate(step, ir.sizes(length), ir.constant(True), states, max(node.output_count - len(states), 0))
+
+
+def _states_and_sequences(node: Node, inputs: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+    count = node.attr("num_scan_inputs")
+    if not 1 <= count <= len(inputs):
+        raise ModelError(f"it cannot scan {count} of its {len(inputs)} inputs")
+    return inputs[:-count], inputs[-count:]
+
+
+def _reverse(sequences: Sequence[Value], directions: Sequence[int]) -> list[Value]:
+    return [ir.flip(x, 0) if any(directions[index : index + 1]) else x for index, x in enumerate(sequences)]
+
+
+def _row(x: Value, index: Dim) -> Value:
+    return ir.narrow(x, 0, index, 1).reshape(x.shape[1:])
