@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from taut import ir
-from taut.ir import Dim, Operand, Value
+from taut.ir import Dim, Value
 from taut.ir.dtypes import I64
 
 
@@ -35,10 +35,6 @@ def cubic(slope: float = -0.75) -> Kernel:
         return ir.where(distance <= 1, near, far)
 
     return Kernel(2, weight)
-
-
-def clamp(x: Value, low: Operand, high: Operand) -> Value:
-    return ir.apply("min", ir.apply("max", x, low), high)
 
 
 def is_inside(indices: Value, length: Dim) -> Value:

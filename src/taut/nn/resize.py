@@ -8,8 +8,9 @@ from functools import reduce
 from taut import ir
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32, F64, I64
+from taut.nn.activations import clip
 from taut.nn.axes import along
-from taut.nn.interpolation import Kernel, clamp, is_inside
+from taut.nn.interpolation import Kernel, is_inside
 
 ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "round_prefer_floor": lambda x: ir.apply("ceil", x - 0.5),
@@ -67,7 +68,7 @@ class Stretch:
 def nearest(x: Value, coordinates: Mapping[int, Value], rounding: str) -> Value:
     """One gather for all the axes in `coordinates`, so that it fuses with whatever reads it."""
     indices = [
-        along(clamp(ROUNDINGS[rounding](places).cast(I64), 0, x.shape[axis] - 1), axis, x.rank)
+        along(clip(ROUNDINGS[rounding](places).cast(I64), 0, x.shape[axis] - 1), axis, x.rank)
         for axis, places in coordinates.items()
     ]
     return ir.gather(x, indices, list(coordinates)) if indices else x
@@ -82,7 +83,7 @@ def interpolate(x: Value, axis: int, coordinates: Value, kernel: Kernel, exclude
         total = reduce(operator.add, (weight for _, weight in taps))
         taps = [(index, _share(weight, total)) for index, weight in taps]
     terms = (
-        ir.take(x, clamp(index, 0, length - 1), axis) * along(weight.cast(x.dtype), axis, x.rank)
+        ir.take(x, clip(index, 0, length - 1), axis) * along(weight.cast(x.dtype), axis, x.rank)
         for index, weight in taps
     )
     return reduce(operator.add, terms)
@@ -100,9 +101,7 @@ def antialias(
     counts = distances < kernel.radius
     weights = ir.where(counts & is_inside(indices, length) if exclude_outside else counts, kernel.weight(distances), 0)
     weights = _share(weights, ir.reduce("add", weights, [1])).cast(x.dtype)
-    terms = ir.take(x, clamp(indices, 0, length - 1), axis) * weights.reshape(
-        weights.shape + (1,) * (x.rank - axis - 1)
-    )
+    terms = ir.take(x, clip(indices, 0, length - 1), axis) * weights.reshape(weights.shape + (1,) * (x.rank - axis - 1))
     return ir.squeeze(ir.reduce("add", terms, [axis + 1]), axis + 1)
 
 

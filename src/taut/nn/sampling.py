@@ -9,9 +9,10 @@ from taut import ir
 from taut.errors import ModelError
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import I64
+from taut.nn.activations import clip
 from taut.nn.axes import along
 from taut.nn.convolution import add_bias
-from taut.nn.interpolation import LINEAR, Kernel, clamp, is_inside
+from taut.nn.interpolation import LINEAR, Kernel, is_inside
 from taut.nn.sliding import Sliding
 
 
@@ -39,7 +40,7 @@ def sample_terms(
 
 
 def to_edge(indices: Value, length: Dim) -> Value:
-    return clamp(indices, 0, length - 1)
+    return clip(indices, 0, length - 1)
 
 
 def grid_sample(x: Value, grid: Value, kernel: Kernel | None, padding: str, align_corners: bool) -> Value:

@@ -48,7 +48,7 @@ class Sliding:
         rank = len(counts)
         grid = []
         for axis, count in enumerate(counts):
-            shape: list[Dim] = [1] * 2 * rank
+            shape: list[Dim] = [1] * (2 * rank)
             shape[axis], shape[rank + axis] = self.window[axis], count
             grid.append(self.places(axis, count).transpose((1, 0)).reshape(shape))
         return grid

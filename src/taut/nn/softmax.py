@@ -12,7 +12,11 @@ def softmax(x: Value, axis: int = -1) -> Value:
 
 def log_softmax(x: Value, axis: int = -1) -> Value:
     shifted = _below_peak(x, axis)
-    return (shifted - ir.apply("log", ir.reduce("add", ir.apply("exp", shifted), [axis]))).cast(x.dtype)
+    # The peak's own term, 1, stays out of the sum. It would swallow the others, which are all of a confident result.
+    is_peak = shifted.eq(0)
+    others = ir.reduce("add", ir.where(is_peak, 0, ir.apply("exp", shifted)), [axis])
+    ties = ir.reduce("add", is_peak.cast(shifted.dtype), [axis]) - 1
+    return (shifted - ir.apply("log1p", others + ties)).cast(x.dtype)
 
 
 def hardmax(x: Value, axis: int = -1) -> Value:

@@ -73,6 +73,12 @@ def lp_norm(node: Node, x: Value) -> Value:
     return ir.where(norm.eq(0), 0, x / norm)
 
 
+@op("MeanVarianceNormalization")
+def mean_variance_norm(node: Node, x: Value) -> Value:
+    _, centred, variance = norms.moments(x, node.attr("axes", [0, 2, 3]) or range(x.rank))
+    return centred / (ir.apply("sqrt", variance) + node.attr("epsilon", 1e-9))
+
+
 @op("LRN")
 def local_response_norm(node: Node, x: Value) -> Value:
     size = node.attr("size")

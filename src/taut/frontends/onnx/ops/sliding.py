@@ -26,7 +26,7 @@ def explicit_sliding(node: Node, rank: int, window: Sequence[Dim] | None = None)
     """The geometry on `rank` spatial axes, with no padding unless the node lists it."""
     if rank < 1:
         raise ModelError("its input needs a batch axis, a channel axis and at least one more")
-    sizes = list(node.attr("kernel_shape", None) or (node.attr("kernel_shape") if window is None else window))
+    sizes = node.attr("kernel_shape") if window is None else node.attr("kernel_shape", None) or list(window)
     if not all(isinstance(size, int) for size in sizes):
         raise ModelError(f"the window {sizes} must have a fixed size")
     if window is not None and any(isinstance(a, int) and a != b for a, b in zip(window, sizes, strict=False)):
