@@ -1,0 +1,43 @@
+"""Small random language models, written by `transformers`, which is also their oracle."""
+
+import json
+
+import numpy as np
+import torch
+import transformers
+
+SMALL = {
+    "vocab_size": 300,
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 64,
+}
+GROUPED = {"intermediate_size": 40, "num_key_value_heads": 2}
+
+
+def write(folder, family="llama", dtype=torch.bfloat16, shard_size="1GB", **settings):
+    """Gives the same model in float32."""
+    torch.manual_seed(0)
+    settings = SMALL | ({} if family == "gpt2" else GROUPED) | {"bos_token_id": 1, "eos_token_id": 2} | settings
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
+    for parameter in model.parameters():
+        # Large enough for attention to be sharp, and with no bias left at zero or scale at one.
+        parameter.data = (torch.randn_like(parameter) * (0.3 if parameter.ndim > 1 else 1)).to(dtype)
+    model.save_pretrained(folder, max_shard_size=shard_size)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def edit_config(folder, remove=(), file="config.json", **settings):
+    path = folder / file
+    kept = {name: value for name, value in json.loads(path.read_text()).items() if name not in remove}
+    path.write_text(json.dumps(kept | settings))
+
+
+def logits(model, tokens):
+    with torch.no_grad():
+        return model(torch.tensor(np.array([tokens]), dtype=torch.long)).logits[0].numpy()
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
