@@ -21,6 +21,8 @@ typedef struct {
     int high, wide, vectors;
     ptrdiff_t y_stride, x_stride;
     // The terms of a sum: three outer loops through `a` and one inner, whose count `unroll` divides.
+    // In a grouped encoding `depth.count` still counts elements, which lie side by side in `a`, but a term is a
+    // group of them, and `unroll` divides the number of whole groups. Each run starts a new row of `b`.
     taut_run taps[3], depth;
     int unroll;
     // `b` moves on by a row for each term.
@@ -63,10 +65,50 @@ TAUT_INLINE void taut_dot_term(const taut_kernel *kernel, const char *a, const c
     }
 }
 
+// The same for a group, of which `a` holds `bytes` bytes.
+TAUT_INLINE void taut_dot_group(const taut_kernel *kernel, const char *a, ptrdiff_t bytes, const char *b,
+                                taut_sum *sums) {
+    const int vectors = kernel->vectors;
+    vi weights[TAUT_MOST_VECTORS];
+    TAUT_EACH(v, vectors) memcpy(&weights[v], b + taut_column_offset(kernel, v * TAUT_LANES), sizeof(vi));
+    TAUT_EACH(row, kernel->high * kernel->wide) {
+        const vi x = taut_splat_group(a + taut_row_offset(kernel, row), bytes);
+        TAUT_EACH(v, vectors) taut_add_group(kernel->encoding, x, weights[v], &sums[row * vectors + v]);
+    }
+}
+
+TAUT_INLINE void taut_dot_groups(const taut_kernel *kernel, const char *a, const char *row, const void *prefetch,
+                                 taut_sum *sums) {
+    const ptrdiff_t run_bytes = kernel->depth.count * (4 / taut_group(kernel->encoding));
+    const ptrdiff_t prefetch_bytes = kernel->prefetch_stride * kernel->unroll;
+    TAUT_EACH(i, kernel->high * kernel->wide * kernel->vectors) {
+        if (kernel->encoding == TAUT_U8_I8) sums[i].i = vi_splat(0);
+        else sums[i].f = vf_splat(0.0f);
+    }
+    TAUT_EACH_TAP(*kernel, at) {
+        TAUT_NO_UNROLL for (ptrdiff_t term = 0; term < run_bytes / 4; term += kernel->unroll) {
+            TAUT_EACH(line, (prefetch_bytes + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
+            prefetch = taut_ahead(prefetch, prefetch_bytes);
+            TAUT_EACH(turn, kernel->unroll) {
+                taut_dot_group(kernel, a + at + (term + turn) * 4, 4, row + turn * kernel->row_stride, sums);
+            }
+            row = taut_ahead(row, kernel->unroll * kernel->row_stride);
+        }
+        if (run_bytes % 4) {
+            taut_dot_group(kernel, a + at + run_bytes / 4 * 4, run_bytes % 4, row, sums);
+            row = taut_ahead(row, kernel->row_stride);
+        }
+    }
+}
+
 // sums[row * vectors + v] = the product of a row of `a` and a vector of columns of `b`.
-// The last vector reads only `last_count` columns.
+// The last vector reads only `last_count` columns if it is float32; the other encodings are padded.
 TAUT_INLINE void taut_dot(const taut_kernel *kernel, const void *a, const void *b, ptrdiff_t last_count,
                           const void *prefetch, taut_sum *sums) {
+    if (taut_group(kernel->encoding) > 1) {
+        taut_dot_groups(kernel, a, b, prefetch, sums);
+        return;
+    }
     const char *row = b;
     const ptrdiff_t prefetch_bytes = kernel->prefetch_stride * kernel->unroll;
     taut_fill_sums(kernel, 0.0f, sums);

@@ -8,10 +8,17 @@
 
 #define TAUT_PANEL 16
 
+// The last two encodings are grouped: a column of a row holds 4 bytes of consecutive values of k, and a lane takes
+// them in one step. With `v` vectors of columns, a tile can afford this many sums:
+//                      with the instruction    AVX-512 without it    AVX2
+//   TAUT_U8_I8         31 - v (VNNI)           24 - 2v               12 - 2v
+//   TAUT_BF16_PAIRS    31 - v (BF16)           26 - 2v               12 - 2v
 typedef enum {
     TAUT_F32,
     TAUT_BF16,  // widened to float32 in registers, as is the next
     TAUT_F16,
+    TAUT_U8_I8,       // uint8 activations by int8 weights, four at a time, into exact int32 sums
+    TAUT_BF16_PAIRS,  // bf16 activations by bf16 weights, two at a time, into float32 sums
 } taut_encoding;
 
 typedef union {
@@ -20,12 +27,41 @@ typedef union {
 } taut_sum;
 
 // The bytes that one column takes in a row of a panel.
-TAUT_INLINE ptrdiff_t taut_column_bytes(taut_encoding encoding) { return encoding == TAUT_F32 ? 4 : 2; }
+TAUT_INLINE ptrdiff_t taut_column_bytes(taut_encoding encoding) {
+    return encoding == TAUT_BF16 || encoding == TAUT_F16 ? 2 : 4;
+}
+
+// How many values of k a row of a panel holds.
+TAUT_INLINE int taut_group(taut_encoding encoding) {
+    return encoding == TAUT_U8_I8 ? 4 : encoding == TAUT_BF16_PAIRS ? 2 : 1;
+}
 
 // Only float32 can be read in part: it alone may be an activation, which has no padding.
 TAUT_INLINE vf taut_load_weights(taut_encoding encoding, const void *from, ptrdiff_t count) {
     if (encoding == TAUT_BF16) return vf_from_bf16(vi_load_uint16(from, TAUT_LANES));
     return encoding == TAUT_F16 ? vf_load_f16(from) : vf_load(from, count);
+}
+
+// The first `bytes` bytes of a group of activations, then zeros, in every lane.
+TAUT_INLINE vi taut_splat_group(const void *from, ptrdiff_t bytes) {
+    uint32_t group = 0;
+    if (bytes >= 4) memcpy(&group, from, 4);
+    else TAUT_EACH(byte, 3) group |= byte < bytes ? (uint32_t)((const uint8_t *)from)[byte] << 8 * byte : 0;
+    return vi_splat((int32_t)group);
+}
+
+#ifndef TAUT_HAS_BF16_DOT
+// The instruction, where there is one, also flushes subnormals to zero.
+TAUT_INLINE vf vf_dot_bf16(vi x, vi w, vf sum) {
+    const vi high = vi_splat(-65536);
+    sum = vf_fma(vf_from_bf16(x), vf_from_bf16(w), sum);
+    return vf_fma(vf_from_bits(vi_and(x, high)), vf_from_bits(vi_and(w, high)), sum);
+}
+#endif
+
+TAUT_INLINE void taut_add_group(taut_encoding encoding, vi x, vi weights, taut_sum *sum) {
+    if (encoding == TAUT_U8_I8) sum->i = vi_dot_bytes(x, weights, sum->i);
+    else sum->f = vf_dot_bf16(x, weights, sum->f);
 }
 
 #endif

@@ -9,6 +9,13 @@
 
 #define TAUT_LANES 8
 
+// Has a vector computed here and now. Compilers otherwise put off and regroup integer sums until a tile spills.
+#if defined(__GNUC__)
+#define TAUT_SETTLE(x) __asm__("" : "+v"(x))
+#else
+#define TAUT_SETTLE(x) ((void)0)
+#endif
+
 typedef __m256 vf;
 typedef __m256i vi;
 typedef __m256i vm;
@@ -126,5 +133,14 @@ TAUT_INLINE vf vf_swap(vf x, int distance) {
 TAUT_INLINE vf vf_from_f16(vi x) { return _mm256_cvtph_ps(taut_low_halves(x)); }
 TAUT_INLINE vi vf_to_f16(vf x) { return _mm256_cvtepu16_epi32(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 TAUT_INLINE vf vf_load_f16(const uint16_t *from) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from)); }
+
+// vpmaddubsw would saturate, so even and odd bytes are widened and multiplied apart.
+TAUT_INLINE vi vi_dot_bytes(vi x, vi w, vi sum) {
+    const vi even_weights = _mm256_srai_epi16(_mm256_slli_epi16(w, 8), 8);
+    sum = vi_add(sum, _mm256_madd_epi16(vi_and(x, _mm256_set1_epi16(0xff)), even_weights));
+    sum = vi_add(sum, _mm256_madd_epi16(_mm256_srli_epi16(x, 8), _mm256_srai_epi16(w, 8)));
+    TAUT_SETTLE(sum);
+    return sum;
+}
 
 #endif

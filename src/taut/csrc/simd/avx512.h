@@ -15,6 +15,13 @@
 #define TAUT_LANES 16
 #define TAUT_HAS_SCALE 1
 
+// Has a vector computed here and now. Compilers otherwise put off and regroup integer sums until a tile spills.
+#if defined(__GNUC__)
+#define TAUT_SETTLE(x) __asm__("" : "+v"(x))
+#else
+#define TAUT_SETTLE(x) ((void)0)
+#endif
+
 typedef __m512 vf;
 typedef __m512i vi;
 typedef __mmask16 vm;
@@ -106,5 +113,26 @@ TAUT_INLINE vi vf_to_f16(vf x) {
     return _mm512_cvtepu16_epi32(_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
 }
 TAUT_INLINE vf vf_load_f16(const uint16_t *from) { return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from)); }
+
+TAUT_INLINE vi vi_dot_bytes(vi x, vi w, vi sum) {
+#if defined(__AVX512VNNI__) && defined(__GNUC__) && !defined(__clang__)
+    // Around the intrinsic, gcc 12 copies every sum to another register and back.
+    __asm__("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(x), "v"(w));
+#elif defined(__AVX512VNNI__)
+    sum = _mm512_dpbusd_epi32(sum, x, w);
+#else
+    // vpmaddubsw would saturate, so even and odd bytes are widened and multiplied apart.
+    const vi even_weights = _mm512_srai_epi16(_mm512_slli_epi16(w, 8), 8);
+    sum = vi_add(sum, _mm512_madd_epi16(vi_and(x, _mm512_set1_epi16(0xff)), even_weights));
+    sum = vi_add(sum, _mm512_madd_epi16(_mm512_srli_epi16(x, 8), _mm512_srai_epi16(w, 8)));
+    TAUT_SETTLE(sum);
+#endif
+    return sum;
+}
+
+#ifdef __AVX512BF16__
+#define TAUT_HAS_BF16_DOT 1
+TAUT_INLINE vf vf_dot_bf16(vi x, vi w, vf sum) { return _mm512_dpbf16_ps(sum, (__m512bh)x, (__m512bh)w); }
+#endif
 
 #endif

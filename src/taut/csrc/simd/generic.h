@@ -78,4 +78,10 @@ TAUT_INLINE vf vf_from_f16(vi x) { return taut_from_f16((uint16_t)x); }
 TAUT_INLINE vi vf_to_f16(vf x) { return taut_to_f16(x); }
 TAUT_INLINE vf vf_load_f16(const uint16_t *from) { return taut_from_f16(*from); }
 
+// Adds to each lane the four products of the unsigned bytes of `x` and the signed bytes of `w`. Wraps; never saturates.
+TAUT_INLINE vi vi_dot_bytes(vi x, vi w, vi sum) {
+    TAUT_EACH(byte, 4) sum = vi_add(sum, (uint8_t)(x >> 8 * byte) * (int8_t)(w >> 8 * byte));
+    return sum;
+}
+
 #endif

@@ -1,0 +1,39 @@
+"""Builds test programs over taut's C headers, and gives them buffers that end at a guard page."""
+
+import ctypes
+import mmap
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+import taut
+from taut import targets
+
+CSRC = Path(taut.__file__).parent / "csrc"
+_NAMES = ("generic", "avx2", "avx512", "avx512+vnni+vbmi2+bf16")
+TARGETS = [name for name in _NAMES if targets.runs_here(targets.resolve(name))]
+
+
+def build(sources, output, target, *flags):
+    target = targets.resolve(target)
+    strict = ["-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-ffp-contract=off"]
+    simd = [*target.flags, f"-I{CSRC}", "-include", f"simd/{target.simd}"]
+    subprocess.run(["cc", *strict, *simd, *flags, *sources, "-lm", "-o", output], check=True)
+    return output
+
+
+def load(source, folder, target, *flags):
+    return ctypes.CDLL(str(build([source], folder / "kernel.so", target, "-shared", "-fPIC", *flags)))
+
+
+def guarded(array):
+    """A copy whose last byte is the last that may be touched."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    assert (
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    )
+    copy = memory[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
