@@ -49,7 +49,8 @@ class Stretch:
         centres = self.shrink(places.cast(F32) + 0.5)
         match mode:
             case "tf_half_pixel_for_nn":
-                return centres
+                # The one mode that would shift an axis that keeps its size, such as the batch.
+                return ir.where(self.shrink(ir.sizes(1)).eq(1), centres - 0.5, centres)
             case "pytorch_half_pixel":
                 return ir.where(ir.sizes(self.new_length) > 1, centres - 0.5, 0)
             case "half_pixel_symmetric":

@@ -97,8 +97,11 @@ def _attend(node: Node, q: Value, k: Value, v: Value, past: Dim, mask: Value | N
         penalty = ir.constant(node.attr("mask_filter_value", -10000.0), F32)
         masked = ir.where(_visible(mask, q.shape[0], k.shape[2]), 0, penalty)
         bias = masked + bias if bias else masked
-    # ONNX Runtime hides nothing from a lone query, wherever it stands.
-    causal = past if node.attr("unidirectional", 0) and q.shape[2] != 1 else None
+    causal = None
+    # A lone query sees every key. For other unequal counts, nothing says where the diagonal lies.
+    if node.attr("unidirectional", 0) and q.shape[2] != 1:
+        ir.same_size(past + q.shape[2], k.shape[2], "unidirectional needs as many new keys as queries")
+        causal = past
     return join_heads(ir.attention(q, k, v, head_scale(node.attr("scale", 0.0) or None, q), bias, causal))
 
 
@@ -106,12 +109,15 @@ def _visible(mask: Value, batch: Dim, keys: Dim) -> Value:
     """Which keys take part, shaped to broadcast with the scores."""
     if mask.rank in (2, 3):
         return ir.unsqueeze(mask, *range(1, 5 - mask.rank)) > 0
-    if mask.shape not in ((batch,), (2 * batch,)):
-        raise UnsupportedError(f"a mask {mask} for a batch of {batch} is not supported")
+    if mask.rank != 1 or mask.size == 3 * batch + 2:
+        raise UnsupportedError(f"a mask {mask} for a batch of {batch} is in a form that is not supported")
     # Where each sequence ends, and perhaps then where each starts.
     places = ir.iota(keys).cast(mask.dtype)
     visible = places < along(ir.narrow(mask, 0, 0, batch), 0, 4)
-    return visible if mask.shape == (batch,) else visible & (places >= along(ir.narrow(mask, 0, batch, batch), 0, 4))
+    if mask.size == 2 * batch:
+        return visible & (places >= along(ir.narrow(mask, 0, batch, batch), 0, 4))
+    ir.same_size(mask.size, batch, f"a mask {mask} does not go with a batch of {batch}")
+    return visible
 
 
 def _cut(x: Value, widths: Sequence[Dim]) -> list[Value]:

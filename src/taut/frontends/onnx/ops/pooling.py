@@ -26,7 +26,12 @@ def max_pool(node: Node, x: Value) -> Sequence[Value]:
 
 @op("AveragePool")
 def average_pool(node: Node, x: Value) -> Value:
-    return pooling.average_pool(x, read_sliding(node, x), node.attr("count_include_pad", 0), node.attr("ceil_mode", 0))
+    sliding, count_pads = read_sliding(node, x), node.attr("count_include_pad", 0)
+    # The text leaves open whether the overhang of `ceil_mode` counts as padding. It does not in PyTorch, which such
+    # models come from, or in ONNX Runtime. It does in ONNX's one test of this, on a dilated pool, which PyTorch lacks.
+    if count_pads and max(sliding.dilations) > 1:
+        return pooling.average_pool(x, read_pool(node, x), count_pads)
+    return pooling.average_pool(x, sliding, count_pads, node.attr("ceil_mode", 0))
 
 
 @op("LpPool")
