@@ -6,7 +6,7 @@ from onnx.reference import ReferenceEvaluator
 from support.draws import Draw, check_node
 from support.onnx_models import one_node, run_interpreter, run_onnxruntime
 
-from taut.errors import ModelError
+from taut.errors import LimitError, ModelError
 from taut.frontends.onnx import read
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -140,6 +140,11 @@ def test_fourier_transforms(length, surplus):
 def test_fourier_transform_of_an_open_length(length):
     x = Draw(0).normal(2, length, 1)
     check_node("DFT", [x], open_axes=[".t."], expected=[as_parts(np.fft.rfft(x[..., 0].astype(float)))], onesided=1)
+
+
+def test_an_enormous_fourier_transform_is_refused():
+    with pytest.raises(LimitError, match="Fourier transform"):
+        run_interpreter(*one_node("DFT", [np.zeros((1, 4, 1), np.float32)], [np.array(2**50)]))
 
 
 @pytest.mark.parametrize(("length", "windowed"), [(16, False), (20, True), (400, True)])

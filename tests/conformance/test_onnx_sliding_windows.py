@@ -8,6 +8,7 @@ from support.draws import Draw, check_node
 from support.onnx_models import one_node, run_interpreter
 
 from taut.errors import ModelError, UnsupportedError
+from taut.frontends.onnx import read
 
 SEEDS = range(40)
 
@@ -87,6 +88,13 @@ def test_conv_transpose_spreads_nan_no_further_than_its_window():
     x[0, 0, 2] = np.nan
     (y,) = run_interpreter(*one_node("ConvTranspose", [x], [np.ones((1, 1, 3), np.float32)], strides=[2]))
     assert np.flatnonzero(np.isnan(y)).tolist() == [4, 5, 6]
+
+
+def test_conv_transpose_does_no_work_for_each_step_of_its_stride():
+    model, _ = one_node(
+        "ConvTranspose", [np.ones((1, 1, 2), np.float32)], [np.ones((1, 1, 3), np.float32)], strides=[2**40]
+    )
+    assert read(model).build({"x0": (1, 1, 2)}, {}, {}).outputs[0].shape == (1, 1, 2**40 + 3)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

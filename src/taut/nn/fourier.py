@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
-from taut import ir
+from taut import ir, limits
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F64
 
-# Up to here one product, at the kernel's full speed, does less harm than two and the passes between them.
+# Up to this length a transform is one product, whose matrix stays in the cache.
 LONGEST_DIRECT = 128
 
 
@@ -37,6 +37,7 @@ def inverse_real_dft(x: Value, length: Dim) -> Value:
 
 def _transform(x: Value, length: Dim, bins: Dim, sign: int) -> Value:
     """The first `bins` sums of `x[n] * exp(sign * 2 pi i * n * k / length)`. `x` may be shorter than `length`."""
+    limits.CONSTANT_BYTES.check(dims.upper(length) * 2 * F64.itemsize, f"a Fourier transform of length {length}")
     if isinstance(length, int) and isinstance(bins, int):
         if length <= LONGEST_DIRECT:
             return _direct(x, length, bins, sign)

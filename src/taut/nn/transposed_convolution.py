@@ -7,8 +7,10 @@ Nothing is multiplied by an inserted zero, which would waste time and spread an 
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from taut import ir
 from taut.errors import ModelError
@@ -17,11 +19,12 @@ from taut.nn.convolution import add_bias
 from taut.nn.sliding import Sliding
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Run:
     """Neighbouring phases of one axis that read the same inputs: `q - delay`, and others `dilation` apart before it."""
 
-    taps: list[list[int]]  # for each phase, its places in the window, last first
+    phases: int
+    taps: list[list[int]]  # for each phase, its places in the window, last first; empty if none reads anything
     delay: int
     dilation: int
     first: Dim  # `q` runs from here
@@ -63,19 +66,30 @@ def conv_transpose(x: Value, w: Value, bias: Value | None, sliding: Sliding, gro
 
 def _runs(sliding: Sliding, axis: int, length: Dim) -> list[_Run]:
     stride, dilation, before = sliding.strides[axis], sliding.dilations[axis], sliding.pads[axis][0]
-    phases: list[list[int]] = [[] for _ in range(stride)]
+    taps: dict[int, list[int]] = defaultdict(list)
     for tap in reversed(range(sliding.window[axis])):
-        phases[tap * dilation % stride].append(tap)
+        taps[tap * dilation % stride].append(tap)
     first = before // stride
     count = dims.ceil_div(before + length, stride) - first
-    alike = itertools.groupby(phases, lambda taps: (len(taps), taps[-1] * dilation // stride if taps else 0))
-    return [_Run(list(run), delay, dilation // math.gcd(stride, dilation), first, count) for (_, delay), run in alike]
+    run = partial(_Run, dilation=dilation // math.gcd(stride, dilation), first=first, count=count)
+    runs: list[_Run] = []
+    covered = 0
+    for phase, own in sorted(taps.items()):
+        delay = own[-1] * dilation // stride
+        if phase > covered:
+            runs.append(run(phase - covered, [], 0))
+        if not (runs and runs[-1].taps and (len(runs[-1].taps[0]), runs[-1].delay) == (len(own), delay)):
+            runs.append(run(0, [], delay))
+        runs[-1].phases += 1
+        runs[-1].taps.append(own)
+        covered = phase + 1
+    return runs if covered == stride else [*runs, run(stride - covered, [], 0)]
 
 
 def _convolve(x: Value, w: Value, runs: list[_Run], groups: int) -> Value:
     """The result's channels are ordered (group, *phases, output), so that a phase's outputs lie together."""
-    channels = groups * math.prod(len(run.taps) for run in runs) * w.shape[1]
-    if not all(run.taps[0] for run in runs):
+    channels = groups * math.prod(run.phases for run in runs) * w.shape[1]
+    if not all(run.taps for run in runs):
         return ir.full((x.shape[0], channels, *(run.count for run in runs)), 0, x.dtype)
     for axis, run in reversed(list(enumerate(runs, 2))):
         w = ir.take(w, ir.constant(run.taps), axis)
@@ -97,6 +111,6 @@ def _convolve(x: Value, w: Value, runs: list[_Run], groups: int) -> Value:
 def _spread_phases(image: Value, runs: list[_Run], groups: int, outputs: Dim) -> Value:
     """To (batch, q, phase, q, phase, ..., group, output): channels last, as images lie in memory."""
     rank = len(runs)
-    split = image.reshape((image.shape[0], groups, *(len(run.taps) for run in runs), outputs, *image.shape[2:]))
+    split = image.reshape((image.shape[0], groups, *(run.phases for run in runs), outputs, *image.shape[2:]))
     space = itertools.chain.from_iterable((rank + 3 + axis, 2 + axis) for axis in range(rank))
     return split.transpose((0, *space, 1, rank + 2))

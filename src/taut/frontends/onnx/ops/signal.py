@@ -1,13 +1,12 @@
 """Fourier transforms and the mel scale. The window functions come from their schemas' own bodies."""
 
-import numpy as np
 import onnx
 
 from taut import ir
 from taut.errors import ModelError
-from taut.frontends.onnx.registry import Node, known_array, known_dims, known_ints, op
+from taut.frontends.onnx.registry import Node, known_dims, known_ints, op
 from taut.ir import Dim, Value
-from taut.ir.dtypes import F32
+from taut.ir.dtypes import F64
 from taut.nn import fourier
 from taut.nn.axes import require_rank
 
@@ -44,22 +43,20 @@ def stft(node: Node, x: Value, step: Value, window: Value | None = None, length:
 
 @op("MelWeightMatrix")
 def mel_weight_matrix(node: Node, bands: Value, length: Value, rate: Value, lowest: Value, highest: Value) -> Value:
-    count, size, hertz, low, high = (
-        known_array(value, "parameters").item() for value in (bands, length, rate, lowest, highest)
-    )
-    if min(count, size, hertz) < 1 or not 0 <= low <= high:
-        raise ModelError(f"cannot lay {count} bands from {low} to {high} Hz over {size} samples at {hertz} Hz")
-    # The triangles' corners are evenly spaced in mels, stop one step short of the top, and are rounded down to bins.
-    mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), count + 2, endpoint=False)
-    corners = np.floor((size + 1) * 700 * np.expm1(mels) / hertz + 1e-9)
-    left, peak, right = (ir.constant(corners[start : start + count], F32) for start in range(3))
-    bins = ir.unsqueeze(ir.iota(size // 2 + 1), 1).cast(F32)
+    count, size = _length(bands, "num_mel_bins"), _length(length, "dft_length")
+    low, high = (ir.apply("log1p", edge.cast(F64).reshape(()) / 700) for edge in (lowest, highest))
+    # The triangles' corners are evenly spaced in mels, and stop one step short of the top.
+    hertz = ir.apply("expm1", low + ir.iota(count + 2).cast(F64) * (high - low) / (count + 2)) * 700
+    # They round down to bins. The nudge keeps one that is exactly on a bin there, after its trip through the logarithm.
+    corners = ir.apply("floor", hertz * (size + 1) / rate.cast(F64).reshape(()) + 1e-9)
+    left, peak, right = (ir.narrow(corners, 0, start, count) for start in range(3))
+    bins = ir.unsqueeze(ir.iota(size // 2 + 1), 1).cast(F64)
     slopes = ir.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
     weights = ir.where(bins.eq(peak), 1, ir.apply("max", slopes, 0))
     return weights.cast(onnx.helper.tensor_dtype_to_np_dtype(node.attr("output_datatype", onnx.TensorProto.FLOAT)))
 
 
-def _length(given: Value | None, role: str, default: Dim) -> Dim:
+def _length(given: Value | None, role: str, default: Dim = 0) -> Dim:
     length = known_dims(given, role)[0] if given else default
     ir.require_at_most(1, length, f"{role} must be positive, not {length}")
     return length
