@@ -12,7 +12,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from numbers import Integral
 from typing import Literal, TypeAlias
+
+_MOST_CALLS_OPENED = 4  # each can double the work of finding bounds
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Call:
-    """A part of an expression that is not polynomial. `floordiv` by zero gives zero."""
+    """A part of an expression that is not polynomial. `floordiv` by zero gives zero, unless it cancelled: `n // n` is 1."""
 
     function: Literal["floordiv", "min", "max"]
     left: Dim
@@ -50,9 +53,13 @@ class Expr:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr | Integral):
+            return NotImplemented  # so that a tensor on the right gets its turn
         return _collect([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr | Integral):
+            return NotImplemented
         return _collect((mine + theirs, a * b) for mine, a in self.terms for theirs, b in _terms(other))
 
     __radd__ = __add__
@@ -88,7 +95,8 @@ class Expr:
                 corners = [a * b for a in span for b in _atom_bounds(atom)]
                 span = (min(corners), max(corners))
             low, high = low + span[0], high + span[1]
-        return low, high
+        closer = _bounds_by_cases(self) or (low, high)
+        return max(low, closer[0]), min(high, closer[1])
 
     def __repr__(self) -> str:
         products = (
@@ -206,6 +214,29 @@ def _atom_bounds(atom: Atom) -> tuple[int, int]:
     divisors = [d for d in (*right, -1, 0, 1) if right[0] <= d <= right[1]]
     corners = [a // d if d else 0 for a in left for d in divisors]
     return min(corners), max(corners)
+
+
+def _bounds_by_cases(expr: Expr) -> tuple[int, int] | None:
+    """Opens up one call, so that its arguments can cancel other terms: `n - n // 2` is never negative."""
+    calls = [(monomial[0], c) for monomial, c in expr.terms if len(monomial) == 1 and isinstance(monomial[0], Call)]
+    if not calls or _count_calls(expr) > _MOST_CALLS_OPENED:
+        return None
+    call, scale = max(calls, key=lambda term: _count_calls(of_atom(term[0])))
+    rest = expr - scale * of_atom(call)
+    if call.function != "floordiv":
+        pick = min if (call.function == "min") == (scale > 0) else max
+        cases = (rest + scale * call.left, rest + scale * call.right)
+        return pick(map(lower, cases)), pick(map(upper, cases))
+    if isinstance(call.right, Expr):
+        return None
+    # Times the divisor, the quotient is the dividend less a remainder.
+    scaled, slack = rest * call.right + scale * call.left, scale * (call.right - 1)
+    return -((max(slack, 0) - lower(scaled)) // call.right), (upper(scaled) - min(slack, 0)) // call.right
+
+
+def _count_calls(dim: Dim) -> int:
+    calls = (atom for monomial, _ in _terms(dim) for atom in monomial if isinstance(atom, Call))
+    return sum(1 + _count_calls(call.left) + _count_calls(call.right) for call in calls)
 
 
 def _floordiv(a: Dim, b: Dim) -> Dim:
