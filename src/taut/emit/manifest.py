@@ -1,0 +1,80 @@
+"""What must be known of an exported project in order to build and call it. Stored as `taut.json`."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import ml_dtypes  # noqa: F401 - teaches NumPy the name "bfloat16"
+import numpy as np
+
+from taut.errors import ModelError
+
+FILE_NAME = "taut.json"
+FORMAT = 1  # also covers the layout of the structs in NAME.h, which the runtime mirrors
+
+_PLAIN_PATH = re.compile(r"(\w+/)*\w[\w.]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or an output. A size that is not fixed is a name or a formula."""
+
+    name: str
+    dtype: np.dtype
+    shape: tuple[int | str, ...] | None  # None when the model does not even give the rank
+    scale: float | None = None  # if quantised, the tensor stands for `(stored - zero_point) * scale`
+    zero_point: int | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    target: str
+    features: tuple[str, ...]  # that the processor must have
+    flags: tuple[str, ...]  # that NAME.c must be compiled with
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    dims: dict[str, tuple[int, int]]  # in the order of `NAME_dims`
+    threads: int | None  # None: decided when it runs
+    weights_bytes: int
+    weights_checksum: str
+    state_bytes: int
+    arena_bytes: int
+    scratch_bytes: int  # for each thread
+    stack_bytes: int
+    sources: tuple[str, ...]  # every file but the weights and the manifest
+
+    @property
+    def weights_file(self) -> str:
+        return f"{self.name}_weights.bin"
+
+    def workspace_bytes(self, threads: int) -> int:
+        return self.arena_bytes + threads * self.scratch_bytes
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=2, default=str) + "\n"
+
+
+def parse(text: str | bytes, place: object) -> Manifest:
+    try:
+        fields = json.loads(text)
+        if (found := fields.pop("format")) != FORMAT:
+            raise ModelError(f"{place} has format {found}, and this taut reads format {FORMAT}. Export it again.")
+        fields |= {key: tuple(map(parse_tensor, fields[key])) for key in ("inputs", "outputs")}
+        fields |= {key: tuple(fields[key]) for key in ("features", "flags", "sources")}
+        fields["dims"] = {name: (int(low), int(high)) for name, (low, high) in fields["dims"].items()}
+        fields |= {key: int(value) for key, value in fields.items() if key.endswith("_bytes")}
+        manifest = Manifest(**fields)
+        int(manifest.weights_checksum, 16)
+        for path in (*manifest.sources, manifest.weights_file):
+            if not _PLAIN_PATH.fullmatch(path):
+                raise ValueError(f"{path!r} is not a file of the project")
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise ModelError(f"{place} is damaged ({error}). Export the model again.") from None
+    return manifest
+
+
+def parse_tensor(fields: dict[str, Any]) -> Tensor:
+    shape = None if fields["shape"] is None else tuple(fields["shape"])
+    return Tensor(fields["name"], np.dtype(fields["dtype"]), shape, fields["scale"], fields["zero_point"])

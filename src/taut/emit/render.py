@@ -1,0 +1,115 @@
+"""Puts the interface, the build files and the example around a program."""
+
+import posixpath
+import re
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from taut.emit import text, weights_file
+from taut.emit.interface import Interface, stack_allowance
+from taut.emit.manifest import Manifest, Tensor
+from taut.emit.program import Program
+from taut.emit.project import Project
+from taut.memory import ALIGNMENT
+
+LARGEST_LINKED_WEIGHTS = 256 << 20
+MOST_DEFAULT_THREADS = 32  # so that a workspace of constant size is safe on any machine
+REQUIRED_FLAGS = ("-std=c11", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
+
+_CSRC = Path(__file__).parent.parent / "csrc"
+_INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+
+
+def render(program: Program, name: str, threads: int | None = None, link_weights: bool = True) -> Project:
+    """Weights that are not linked, on request or because of their size, stay in a file that a loader maps."""
+    interface = Interface(program)
+    weights = weights_file.wrap(program.weights)
+    linked = link_weights and weights.image.size <= LARGEST_LINKED_WEIGHTS
+    threads = threads if program.parallel else 1
+    flags = (*REQUIRED_FLAGS, *program.target.flags)
+    stack_bytes = program.stack_bytes + stack_allowance(program.inputs, program.outputs)
+    facts = {
+        "name": name,
+        "NAME": name.upper(),
+        "program": program,
+        "code": _avoid_interface_names(program.code, name).strip(),
+        "inputs": interface.inputs,
+        "outputs": interface.outputs,
+        "shaped_outputs": [output for output in interface.outputs if output.final_shape],
+        "dims": interface.dims,
+        "requirements": interface.requirements,
+        "weights": weights,
+        "weights_header_bytes": weights_file.HEADER_BYTES,
+        "linked": linked,
+        "threads": threads,
+        "default_threads": threads or MOST_DEFAULT_THREADS,
+        "alignment": ALIGNMENT,
+        "stack_bytes": stack_bytes,
+        "flags": flags,
+    }
+    templates = ["NAME.h", "NAME.c", *(["NAME_weights.c"] if linked else ["NAME_loader.h", "NAME_loader.c"])]
+    templates += ["example.c", "Makefile", "CMakeLists.txt", "LICENSE.0BSD"]
+    sources = {path.replace("NAME", name): _templates().get_template(f"{path}.j2").render(facts) for path in templates}
+    sources |= _included_headers(sources)
+    manifest = Manifest(
+        name=name,
+        target=program.target.name,
+        features=program.target.features,
+        flags=flags,
+        inputs=tuple(buffer.tensor for buffer in interface.inputs),
+        outputs=tuple(buffer.tensor for buffer in interface.outputs),
+        dims={symbol.name: (symbol.low, symbol.high) for symbol in program.dims},
+        threads=threads,
+        weights_bytes=weights.image.size,
+        weights_checksum=f"{weights.checksum:016x}",
+        state_bytes=int(program.state_bytes),
+        arena_bytes=int(program.arena_bytes),
+        scratch_bytes=int(program.scratch_bytes),
+        stack_bytes=int(stack_bytes),
+        sources=tuple(sources),
+    )
+    return Project(manifest, sources, weights)
+
+
+def _included_headers(sources: dict[str, str]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    pending = list(sources.items())
+    while pending:
+        includer, source = pending.pop()
+        for included in _INCLUDE.findall(source):
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(includer), included))
+            if path not in sources and path not in headers:
+                headers[path] = (_CSRC / path.removeprefix("taut/")).read_text("utf-8")
+                pending.append((path, headers[path]))
+    return dict(sorted(headers.items()))
+
+
+def _avoid_interface_names(code: str, name: str) -> str:
+    """Steps are named after layers, and a layer may happen to be called `NAME_run`."""
+    public = "plan|run|reset|options|executor|dims|shapes|inputs|outputs|linked_weights"
+    return re.sub(rf"\b{name}_({public})\b", r"taut_layer_\g<0>", code)
+
+
+def _string_literal(value: str | bytes) -> str:
+    data = value if isinstance(value, bytes) else value.encode(errors="replace")
+    plain = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\?' else f"\\{byte:03o}" for byte in data[:1000])
+    return f'"{"".join(plain)}"'
+
+
+def _summary(tensor: Tensor) -> str:
+    return f"'{tensor.name}': {tensor.dtype}[{', '.join(map(str, tensor.shape or ()))}]"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"comment": text.comment, "literal": _string_literal, "summary": _summary}
+    return environment
