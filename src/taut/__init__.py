@@ -1,1 +1,28 @@
 """Compile trained neural networks into fast C that needs no library."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from taut.errors import TautError
+from taut.runtime import threads as _threads  # from here on, a fork is noticed
+
+if TYPE_CHECKING:
+    from taut.api import compile, load
+    from taut.model import Model
+
+__version__ = "0.1.0"
+__all__ = ["Model", "TautError", "compile", "load"]
+
+# Each is imported on first use, so that `import taut` loads nothing heavy.
+_HOMES = {"Model": "model", "compile": "api", "load": "api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'taut' has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(f"taut.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

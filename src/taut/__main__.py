@@ -1,0 +1,5 @@
+"""`python -m taut` is the `taut` command."""
+
+from taut.cli import main
+
+main()

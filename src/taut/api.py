@@ -1,0 +1,125 @@
+"""From a model to something that runs."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from taut.emit import project as folders
+from taut.errors import OptionError
+from taut.model import ClosedModel, Model, OpenModel
+from taut.options import Options, check
+from taut.origin import Origin
+from taut.runtime import cache, projects
+from taut.signature import NamedShape, Signature
+
+if TYPE_CHECKING:
+    from taut.ir import Module
+
+Command = str | os.PathLike[str] | Sequence[str]
+
+
+def compile(
+    model: Any,
+    *,
+    target: str = "native",
+    threads: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int | tuple[int, int]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    state: Mapping[str, str] | None = None,
+    weight_dtype: str | None = None,
+    compress: str = "auto",
+    math: str | None = None,
+    max_stack: int = 20_000,
+    name: str | None = None,
+    cc: Command | None = None,
+    cflags: str | Sequence[str] | None = None,
+) -> Model:
+    """Compiles a model to C, builds that and loads it. The result is cached by content.
+
+    Args:
+        model: The path of a `.onnx`, `.tflite` or `.pt2` file, an `onnx.ModelProto` or an `ExportedProgram`.
+        target: The processor to write code for, such as "generic", "avx2" or "avx512+vnni".
+        threads: None decides when the model runs. 1 leaves OpenMP out of the C.
+        shapes: Pins the shapes of inputs.
+        dims: Pins or bounds named dimensions. One that is left open is compiled for each size on first use.
+        constants: Freezes inputs at compile time.
+        state: Maps outputs to the inputs that they feed in the next call.
+        weight_dtype: "bf16" or "fp16" rounds the weights, which changes the results.
+        compress: Whether weights stay losslessly compressed in memory: "auto", "always" or "never".
+        math: None computes in the model's own types. "bf16" allows products in bfloat16.
+        max_stack: The most bytes of stack that the C may use.
+        name: The prefix of every C symbol. By default it comes from the file's name.
+        cc: The C compiler. By default it is $CC, or else the first of cc, gcc and clang.
+        cflags: More flags for it.
+    """
+    options = check(
+        target=target,
+        threads=threads,
+        shapes=shapes,
+        dims=dims,
+        constants=constants,
+        state=state,
+        weight_dtype=weight_dtype,
+        compress=compress,
+        math=math,
+        max_stack=max_stack,
+        name=name,
+        cc=cc,
+        cflags=cflags,
+    )
+    compiled = translate(model, options)
+    return compiled._build_if_runnable() if isinstance(compiled, ClosedModel) else compiled
+
+
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    cc: Command | None = None,
+    cflags: str | Sequence[str] | None = None,
+) -> Model:
+    """Builds and loads a folder that `Model.export` wrote. This runs the C in it, so trust it as you would any code."""
+    if not isinstance(folder, str | os.PathLike):
+        raise OptionError(f"taut.load takes the path of an exported folder, not a {type(folder).__name__}.")
+    options = check(threads=threads, cc=cc, cflags=cflags)
+    return ClosedModel(folders.read(Path(folder)), options)._build_if_runnable()
+
+
+def from_module(
+    identity: object, build: Callable[[], "Module"], options: Options, link_weights: bool = True
+) -> ClosedModel:
+    """The model for the module that `build` gives. Its C is built when it first runs.
+
+    `identity` stands for that module in the cache, so its `repr` must settle the module's whole content. On a hit
+    `build` is not called. With None, it always is. The options that shape a module are the caller's to apply.
+    """
+    return ClosedModel(projects.obtain(identity, build, options, link_weights), options)
+
+
+def translate(model: Any, options: Options) -> Model:
+    """As `compile`, but it leaves the C compiler alone until the model runs."""
+    origin = Origin(model)
+    options = replace(options, name=options.name or origin.name)
+    signature = Signature(origin.inputs, origin.outputs, origin.bounds, options)
+    frozen = {name: (array.shape, cache.digest(array.tobytes())) for name, array in signature.constants.items()}
+
+    def compile_for(shapes: dict[str, NamedShape]) -> ClosedModel:
+        identity = origin.identity and (origin.identity, shapes, signature.bounds, frozen, signature.state)
+        return from_module(identity, lambda: _build_module(origin, signature, shapes), options)
+
+    return OpenModel(signature, compile_for) if signature.is_open else compile_for(signature.closed_shapes())
+
+
+def _build_module(origin: Origin, signature: Signature, shapes: dict[str, NamedShape]) -> "Module":
+    from taut.ir import dims
+
+    bounded = {name: dims.bounded(name, low, high) for name, (low, high) in signature.bounds.items()}
+    sized = {name: tuple(bounded[d] if isinstance(d, str) else d for d in shape) for name, shape in shapes.items()}
+    module = origin.source().build(sized, signature.constants, signature.state)
+    origin.require_unchanged()
+    if not signature.is_open:
+        origin.release()
+    return module

@@ -1,0 +1,125 @@
+"""The options of `taut.compile` as flags, which every command that takes a model shares."""
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from taut.errors import OptionError, TautError
+
+if TYPE_CHECKING:
+    from taut.model import Model
+
+T = TypeVar("T")
+Keywords = dict[str, Any]
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .onnx, .tflite or .pt2 file.", show_default=False)]
+ModelOrExport = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model's file, or a folder that taut exported.", show_default=False)
+]
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[INPUT]...", help="A .npy, .npz or .pb file, or NAME=FILE.", show_default=False),
+]
+Seed = Annotated[int, typer.Option(min=0, help="For random inputs.")]
+
+
+def _flag(help: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=help, metavar=metavar, show_default=False, rich_help_panel="Compiling")
+
+
+def _keywords(
+    target: Annotated[str | None, _flag("native (the default), generic, avx2, avx512, avx512+vnni, ...")] = None,
+    threads: Annotated[int | None, _flag("By default, decided when it runs. 1 leaves OpenMP out.")] = None,
+    shape: Annotated[list[str] | None, _flag("Pin an input's shape.", "NAME=1x3x48")] = None,
+    dim: Annotated[list[str] | None, _flag("Pin a dimension, or bound it.", "NAME=N|LOW..HIGH")] = None,
+    constant: Annotated[list[str] | None, _flag("Freeze an input: a number, a list or a file.", "NAME=VALUE")] = None,
+    state: Annotated[list[str] | None, _flag("Feed an output to an input of the next call.", "OUT=IN")] = None,
+    weight_dtype: Annotated[str | None, _flag("Round the weights. This changes the results.", "bf16|fp16")] = None,
+    compress: Annotated[str | None, _flag("Keep weights losslessly compressed.", "auto|always|never")] = None,
+    math: Annotated[str | None, _flag("Allow products in a narrower type.", "bf16")] = None,
+    max_stack: Annotated[int | None, _flag("The most stack that the C may use (20000).", "BYTES")] = None,
+    name: Annotated[str | None, _flag("The prefix of every C symbol. By default, from the file's name.")] = None,
+    cc: Annotated[str | None, _flag("The C compiler that builds the model to run here.")] = None,
+    cflags: Annotated[str | None, _flag("More flags for that compiler.")] = None,
+) -> Keywords:
+    keywords = {
+        "target": target,
+        "threads": threads,
+        "shapes": _pairs("--shape", shape, _shape, "x=1x3x48x192"),
+        "dims": _pairs("--dim", dim, _bounds, "seq=128 or seq=1..512"),
+        "constants": _pairs("--constant", constant, _constant, "sr=16000, sizes=[2,3] or mask=mask.npy"),
+        "state": _pairs("--state", state, str, "h_out=h_in"),
+        "weight_dtype": weight_dtype,
+        "compress": compress,
+        "math": math,
+        "max_stack": max_stack,
+        "name": name,
+        "cc": cc,
+        "cflags": cflags,
+    }
+    return {key: value for key, value in keywords.items() if value is not None}
+
+
+def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags to `command`. Those that were given reach its parameter `options`, as keywords of `compile`."""
+    flags = inspect.signature(_keywords).parameters
+    own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != "options"]
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        options = _keywords(**{name: arguments.pop(name) for name in flags})
+        command(**arguments, options=options)
+
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *flags.values())]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def open_model(path: Path, options: Keywords) -> "Model":
+    """Compiles a model's file, or loads an exported folder."""
+    from taut import api
+
+    if not path.is_dir():
+        return api.compile(path, **options)
+    if settled := sorted(options.keys() - {"threads", "cc", "cflags"}):
+        raise OptionError(f"{path} is already compiled, so {', '.join(settled)} cannot change. Name the model's file.")
+    return api.load(path, **options)
+
+
+def _pairs(flag: str, items: list[str] | None, parse: Callable[[str], T], example: str) -> dict[str, T] | None:
+    pairs: dict[str, T] = {}
+    for item in items or ():
+        name, _, value = item.rpartition("=")
+        if name in pairs:
+            raise OptionError(f"{flag} names {name!r} twice.")
+        try:
+            if not name:
+                raise ValueError
+            pairs[name] = parse(value)
+        except ValueError as error:
+            if isinstance(error, TautError):
+                raise
+            raise OptionError(f"cannot read `{flag} {item}`. Write it as {example}.") from None
+    return pairs or None
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.replace(",", "x").split("x"))) if text else ()
+
+
+def _bounds(text: str) -> int | tuple[int, ...]:
+    return tuple(map(int, text.split(".."))) if ".." in text else int(text)
+
+
+def _constant(text: str) -> object:
+    from taut.cli import tensor_files
+
+    if Path(text).suffix in (".npy", ".pb"):
+        return next(iter(tensor_files.read(Path(text)).values()))
+    return json.loads(text)

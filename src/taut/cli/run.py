@@ -1,0 +1,57 @@
+"""`taut run`."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from taut.cli import report
+from taut.cli.model_options import InputFiles, Keywords, ModelOrExport, open_model, with_model_options
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_VALUES_SHOWN = 10
+
+
+@with_model_options
+def run(
+    model: ModelOrExport,
+    options: Keywords,
+    inputs: InputFiles = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .npz file, or for one output .npy or .pb.")
+    ] = None,
+    as_json: report.AsJson = False,
+) -> None:
+    """Run a model once, on inputs from files."""
+    from taut.cli import tensor_files
+
+    with report.working(f"Running {model.name}"):
+        compiled = open_model(model, options)
+        if output:
+            tensor_files.check_destination(output, len(compiled.outputs))
+        results = compiled.run(tensor_files.gather(inputs or [], [port.name for port in compiled.inputs]))
+        if output:
+            tensor_files.write(output, results)
+
+    summaries = [_summarise(name, array) for name, array in results.items()]
+    if as_json:
+        report.print_json({"outputs": summaries, "file": output and str(output)})
+        return
+    report.print_table(
+        (summary["name"], f"{summary['dtype']}{summary['shape']}", _show(summary["first"], array.size))
+        for summary, array in zip(summaries, results.values(), strict=True)
+    )
+
+
+def _summarise(name: str, array: "np.ndarray") -> dict[str, Any]:
+    # JSON has no NaN or infinity, so they go as text.
+    first = [value if math.isfinite(value) else str(value) for value in array.reshape(-1)[:_VALUES_SHOWN].tolist()]
+    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), "first": first}
+
+
+def _show(first: list[float | str], size: int) -> str:
+    words = [f"{value:.5g}" if isinstance(value, float) else str(value) for value in first]
+    return " ".join(words + ["..."] * (size > len(first)))

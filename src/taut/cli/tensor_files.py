@@ -1,0 +1,102 @@
+"""Tensors in files: NumPy's .npy and .npz, and ONNX's .pb."""
+
+import re
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from taut.errors import InputError, OptionError
+
+
+def read(path: Path) -> dict[str, np.ndarray]:
+    """By name. A tensor that the file does not name is under ""."""
+    if path.suffix not in (".npy", ".npz", ".pb"):
+        raise InputError(f"{path} is not a .npy, .npz or .pb file.")
+    try:
+        if path.suffix == ".pb":
+            return _read_tensor_proto(path)
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"": loaded}
+        with loaded:
+            return dict(loaded)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
+    except Exception as error:  # each of the decoders has errors of its own
+        reason = "it is damaged, or holds pickled objects" if "pickle" in str(error) else error
+        raise InputError(f"cannot read {path} as a {path.suffix} file: {reason}.") from None
+
+
+def gather(arguments: Sequence[str], names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Each argument is FILE or NAME=FILE. Tensors with no input's name take the remaining inputs in order."""
+    inputs: dict[str, np.ndarray] = {}
+    unnamed: list[np.ndarray] = []
+    for argument in arguments:
+        given = next((name for name in names if argument.startswith(f"{name}=")), None)
+        path = Path(argument if given is None else argument.removeprefix(f"{given}="))
+        if given is None and "=" in argument and not path.exists():
+            raise InputError(f"{argument} names neither a file nor one of the model's inputs, {list(names)}.")
+        for own_name, array in read(path).items():
+            name = given or own_name
+            if name in inputs:
+                raise InputError(f"input {name!r} is given twice.")
+            if name in names or (path.suffix == ".npz" and not re.fullmatch(r"arr_\d+", name)):
+                inputs[name] = array
+            else:
+                unnamed.append(array)
+    remaining = [name for name in names if name not in inputs]
+    if len(unnamed) != len(remaining) or not inputs.keys() <= set(names):
+        found = f"{list(inputs)} and {len(unnamed)} without a name"
+        raise InputError(f"the model takes the inputs {list(names)}, and the files hold {found}.")
+    return inputs | dict(zip(remaining, unnamed, strict=True))
+
+
+def check_destination(path: Path, count: int) -> None:
+    if path.suffix not in (".npy", ".npz", ".pb"):
+        raise OptionError(f"cannot write {path}: the name must end in .npz, .npy or .pb.")
+    if path.suffix != ".npz" and count != 1:
+        raise OptionError(f"the model has {count} outputs, and {path} can hold one. Write a .npz file.")
+
+
+def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".taut-", dir=path.parent) as beside:
+            _write(Path(beside, path.name), arrays)
+            Path(beside, path.name).replace(path)
+    except OSError as error:
+        raise OptionError(f"cannot write {path}: {error.strerror}.") from None
+
+
+def _write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    if path.suffix == ".npz":
+        # `np.savez` takes names as keywords, so it cannot store an output called "file".
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, _for_numpy(array))
+        return
+    ((name, array),) = arrays.items()
+    if path.suffix == ".npy":
+        np.save(path, _for_numpy(array))
+    else:
+        from onnx import numpy_helper
+
+        path.write_bytes(numpy_helper.from_array(array, name).SerializeToString())
+
+
+def _for_numpy(array: np.ndarray) -> np.ndarray:
+    """NumPy's files have no bfloat16, and float32 holds it exactly."""
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def _read_tensor_proto(path: Path) -> dict[str, np.ndarray]:
+    import onnx
+
+    tensor = onnx.load_tensor(path)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise ValueError("its data is in another file")
+    return {tensor.name: onnx.numpy_helper.to_array(tensor)}

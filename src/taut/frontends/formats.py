@@ -1,0 +1,55 @@
+"""Which frontend reads what. A frontend is imported only when it has something to read."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from taut.errors import ModelError, UnsupportedError
+
+if TYPE_CHECKING:
+    from taut.frontends.source import Source
+
+
+@dataclass(frozen=True)
+class Format:
+    frontend: str  # a module in this package, with a function `read`
+    suffix: str
+    class_name: str | None = None  # of such a model in memory
+    extra: str | None = None  # of taut, which installs what the frontend imports
+
+    def read(self, model: object) -> "Source":
+        try:
+            return importlib.import_module(f"taut.frontends.{self.frontend}").read(model)
+        except ModuleNotFoundError as error:
+            if self.extra is None or error.name != self.extra:
+                raise
+            advice = f"Install it with `pip install {self.extra}`."
+            raise UnsupportedError(f"reading {self.suffix} models needs the package {self.extra!r}. {advice}") from None
+
+
+ONNX = Format("onnx", ".onnx", "ModelProto")
+FORMATS = (
+    ONNX,
+    Format("tflite", ".tflite", extra="tflite"),
+    Format("torch", ".pt2", "ExportedProgram", extra="torch"),
+)
+
+_PICKLED = (".pt", ".pth", ".pkl", ".pickle", ".ckpt")
+
+
+def of(model: object) -> Format:
+    suffixes = ", ".join(candidate.suffix for candidate in FORMATS)
+    if isinstance(model, Path):
+        if model.suffix.lower() in _PICKLED:
+            raise UnsupportedError(
+                f"{model} is pickled, and loading it could run code. Export it as one of {suffixes}."
+            )
+        # ONNX files go by many names, and that reader says what a file is if it is something else.
+        return next((candidate for candidate in FORMATS if candidate.suffix == model.suffix.lower()), ONNX)
+    class_names = {base.__name__ for base in type(model).__mro__}
+    for candidate in FORMATS:
+        if candidate.class_name in class_names:
+            return candidate
+    classes = " or ".join(candidate.class_name for candidate in FORMATS if candidate.class_name)
+    raise ModelError(f"cannot compile a {type(model).__name__}. Give the path of a file ({suffixes}), or a {classes}.")

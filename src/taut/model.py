@@ -1,0 +1,190 @@
+"""A compiled model."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taut import targets
+from taut.emit import project as folders
+from taut.emit.manifest import Tensor
+from taut.emit.project import Project
+from taut.errors import InputError, UnsupportedError
+from taut.options import Options
+from taut.runtime import threads, toolchain
+from taut.runtime.arrays import conform
+from taut.runtime.executable import Executable
+from taut.signature import NamedShape, Signature
+
+_MOST_BUILDS = 64  # that an open model holds at once; the cache has the rest
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In bytes."""
+
+    weights: int
+    state: int
+    workspace: int  # for one call, on the threads that it uses here
+    stack: int  # at most, for each thread
+
+
+class Model(ABC):
+    """Made by `taut.compile` or `taut.load`. Several threads may run one model at once."""
+
+    _threads: int | None = None  # if the project or the options fix it
+
+    def __init__(
+        self, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], bounds: Mapping[str, tuple[int, int]]
+    ) -> None:
+        self.inputs = inputs
+        self.outputs = outputs
+        self._bounds = bounds
+        self._input_names = tuple(port.name for port in inputs)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Takes arrays by name, and gives new arrays by name, in the model's output order."""
+        try:
+            arrays = [*map(inputs.__getitem__, self._input_names)]
+        except (LookupError, TypeError, AttributeError):
+            raise self._wrong_names(inputs) from None
+        if len(arrays) != len(inputs):
+            raise self._wrong_names(inputs)
+        return self._run(arrays)
+
+    def __call__(self, *inputs: Any) -> dict[str, np.ndarray]:
+        """As `run`, with the inputs in the model's order."""
+        if len(inputs) != len(self._input_names):
+            raise InputError(f"the model takes the inputs {list(self._input_names)}, and was given {len(inputs)}.")
+        return self._run(inputs)
+
+    @property
+    @abstractmethod
+    def memory(self) -> Memory:
+        """What the C needs, apart from its inputs and outputs."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Puts the state back to its start."""
+
+    @abstractmethod
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the C project. It replaces an earlier export in `folder`, and leaves other files alone."""
+
+    @abstractmethod
+    def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
+        """Takes one array for each input."""
+
+    def _wrong_names(self, inputs: object) -> InputError:
+        names = list(self._input_names)
+        if not isinstance(inputs, Mapping):
+            return InputError(f"run takes a dict with the keys {names}, not a {type(inputs).__name__}.")
+        return InputError(f"the model takes the inputs {names}, and was given {list(inputs)}.")
+
+    def __repr__(self) -> str:
+        return f"<taut.Model {list(self._input_names)} -> {[port.name for port in self.outputs]}>"
+
+
+class ClosedModel(Model):
+    """One project serves every shape, since each dimension is pinned or bounded."""
+
+    def __init__(self, project: Project, options: Options) -> None:
+        super().__init__(project.manifest.inputs, project.manifest.outputs, project.manifest.dims)
+        self._project = project
+        self._options = options
+        self._threads = 1 if project.manifest.threads == 1 else options.threads or project.manifest.threads
+        self._executable: Executable | None = None
+        self._building = threading.Lock()
+
+    @property
+    def memory(self) -> Memory:
+        manifest = self._project.manifest
+        workspace = manifest.workspace_bytes(threads.team_size(self._threads))
+        return Memory(manifest.weights_bytes, manifest.state_bytes, workspace, manifest.stack_bytes)
+
+    def reset(self) -> None:
+        if self._executable:
+            self._executable.reset()
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        folders.write(self._project, Path(folder))
+
+    def _build_if_runnable(self) -> "ClosedModel":
+        """A model for another processor can still be exported, which needs no compiler."""
+        if not self._missing_features():
+            self._build()
+        return self
+
+    def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
+        return self._build().run(arrays)
+
+    def _build(self) -> Executable:
+        if missing := self._missing_features():
+            raise UnsupportedError(
+                f"this processor lacks {', '.join(missing)}, so it cannot run {self._project.manifest.target!r}. "
+                "Compile with target='native' to run here."
+            )
+        with self._building:
+            if self._executable is None:
+                compiler = toolchain.find_compiler(self._options.cc, self._options.cflags)
+                library = toolchain.load_library(self._project, compiler)
+                self._executable = Executable(self._project, library, self._threads)
+                self._run = self._executable.run  # type: ignore[method-assign]
+        return self._executable
+
+    def _missing_features(self) -> list[str]:
+        return [feature for feature in self._project.manifest.features if feature not in targets.host_features()]
+
+
+class OpenModel(Model):
+    """Some dimensions are open, so each of their sizes is compiled on first use."""
+
+    def __init__(self, signature: Signature, compile_for: Callable[[dict[str, NamedShape]], ClosedModel]) -> None:
+        super().__init__(signature.inputs, signature.outputs, signature.bounds)
+        self._signature = signature
+        self._compile_for = compile_for
+        self._builds: dict[tuple[NamedShape, ...], ClosedModel] = {}
+        self._compiling = threading.Lock()
+        # The given shapes and the build of the latest call. With state, that build is the one that holds it.
+        self._latest: tuple[list[tuple[int, ...]], ClosedModel] | None = None
+
+    @property
+    def memory(self) -> Memory:
+        """That of the latest call's shapes."""
+        return (self._latest[1] if self._latest else self._compile_for(self._signature.closed_shapes())).memory
+
+    def reset(self) -> None:
+        with self._compiling:
+            if self._latest and self._signature.state:
+                self._latest[1].reset()
+                self._latest = None
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        self._compile_for(self._signature.closed_shapes()).export(folder)
+
+    def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
+        latest = self._latest
+        if latest is None or latest[0] != [getattr(array, "shape", None) for array in arrays]:
+            arrays = [conform(arrays[i], port.dtype, f"input {port.name!r}") for i, port in enumerate(self.inputs)]
+            latest = self._switch_to([array.shape for array in arrays])
+        return latest[1]._run(arrays)
+
+    def _switch_to(self, given: list[tuple[int, ...]]) -> tuple[list[tuple[int, ...]], ClosedModel]:
+        shapes = self._signature.shapes_for(given)
+        key = tuple(shapes.values())
+        with self._compiling:
+            if self._signature.state and self._latest and self._latest[1] is not self._builds.get(key):
+                raise InputError(
+                    f"the state belongs to inputs of shapes {self._latest[0]}, and these have {given}. "
+                    "Bound the dimensions that vary with dims=, or call reset() first."
+                )
+            self._builds[key] = self._builds.pop(key) if key in self._builds else self._compile_for(shapes)
+            if len(self._builds) > _MOST_BUILDS:
+                del self._builds[next(iter(self._builds))]
+            self._latest = (given, self._builds[key])
+            return self._latest

@@ -1,0 +1,122 @@
+"""The options of `taut.compile`, checked."""
+
+import operator
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from taut import targets
+from taut.emit import naming
+from taut.errors import OptionError
+from taut.runtime.threads import MOST_THREADS
+from taut.targets import Target
+
+WEIGHT_DTYPES = (None, "bf16", "fp16")
+COMPRESSIONS = ("auto", "always", "never")
+MATHS = (None, "bf16")
+
+_LARGEST_SIZE = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    threads: int | None
+    shapes: dict[str, tuple[int, ...]]
+    dims: dict[str, tuple[int, int]]  # a pinned one has equal bounds
+    constants: dict[str, object]
+    state: dict[str, str]
+    weight_dtype: str | None
+    compress: str
+    math: str | None
+    max_stack: int
+    name: str | None
+    cc: tuple[str, ...]
+    cflags: tuple[str, ...]
+
+
+def check(
+    *,
+    target: object = "native",
+    threads: object = None,
+    shapes: object = None,
+    dims: object = None,
+    constants: object = None,
+    state: object = None,
+    weight_dtype: object = None,
+    compress: object = "auto",
+    math: object = None,
+    max_stack: object = 20_000,
+    name: object = None,
+    cc: object = None,
+    cflags: object = None,
+) -> Options:
+    """Checks all that can be checked without the model."""
+    feeds = _mapping("state", state, "{'h_out': 'h_in'}")
+    if not all(isinstance(fed, str) for fed in feeds.values()) or len(set(feeds.values())) < len(feeds):
+        raise OptionError(f"state={state!r} must map each output's name to the name of a different input.")
+    return Options(
+        target=targets.resolve(str(target)),
+        threads=None if threads is None else _integer("threads", threads, 1, MOST_THREADS),
+        shapes={key: _shape(key, shape) for key, shape in _mapping("shapes", shapes, "{'x': (1, 3, 48)}").items()},
+        dims={key: _bounds(key, size) for key, size in _mapping("dims", dims, "{'seq': (1, 512)}").items()},
+        constants=_mapping("constants", constants, "{'sr': 16000}"),
+        state=feeds,
+        weight_dtype=_choice("weight_dtype", weight_dtype, WEIGHT_DTYPES),
+        compress=_choice("compress", compress, COMPRESSIONS),
+        math=_choice("math", math, MATHS),
+        max_stack=_integer("max_stack", max_stack, 1, _LARGEST_SIZE),
+        name=None if name is None else naming.check(name),
+        cc=_words("cc", cc),
+        cflags=_words("cflags", cflags),
+    )
+
+
+def _integer(what: str, value: Any, low: int, high: int) -> int:
+    try:
+        if not isinstance(value, bool) and low <= operator.index(value) <= high:
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise OptionError(f"{what} must be an integer from {low} to {high}, not {value!r}.")
+
+
+def _choice(option: str, value: Any, choices: Sequence[str | None]) -> Any:
+    if not isinstance(value, str | None) or value not in choices:
+        raise OptionError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def _mapping(option: str, value: object, example: str) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise OptionError(f"{option} must be a dict by name, such as {example}, not {value!r}.")
+    return dict(value)
+
+
+def _shape(name: str, shape: Any) -> tuple[int, ...]:
+    try:
+        return tuple(_integer(f"each size in shapes[{name!r}]", size, 0, _LARGEST_SIZE) for size in shape)
+    except TypeError:
+        raise OptionError(f"shapes[{name!r}] must be a tuple of sizes, such as (1, 3, 48), not {shape!r}.") from None
+
+
+def _bounds(name: str, value: object) -> tuple[int, int]:
+    ends = value if isinstance(value, tuple | list) else (value, value)
+    sizes = [_integer(f"a size in dims[{name!r}]", end, 0, _LARGEST_SIZE) for end in ends]
+    if len(sizes) != 2 or sizes[0] > sizes[1]:
+        raise OptionError(f"dims[{name!r}] must be a size, or a pair of the smallest and the largest, not {value!r}.")
+    return sizes[0], sizes[1]
+
+
+def _words(option: str, value: Any) -> tuple[str, ...]:
+    """A string is split as a shell would split it, unless it is the path of a file."""
+    try:
+        if isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.isfile(value)):  # noqa: PTH113
+            return (os.fspath(value),)
+        return tuple(shlex.split(value) if isinstance(value, str) else map(os.fspath, value or ()))
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"{option} must be a string or a list of strings, not {value!r} ({error}).") from None

@@ -1,0 +1,101 @@
+"""The model that a user names. The cache remembers what a file declares, so it is parsed only to be translated."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from taut.emit import naming
+from taut.emit.manifest import Tensor, parse_tensor
+from taut.errors import ModelError
+from taut.frontends import formats
+from taut.runtime import cache
+
+if TYPE_CHECKING:
+    from taut.frontends.source import Declared, Source
+
+
+class Origin:
+    def __init__(self, model: Any) -> None:
+        self._model = Path(model).absolute() if isinstance(model, str | os.PathLike) else model
+        self._format = formats.of(self._model)
+        self._source: Source | None = None
+        self._digests: dict[Path, str] = {}
+        self.identity: object  # settles the model's whole content; None if nothing short does
+        if isinstance(self._model, Path):
+            self.name = naming.from_file_name(self._model.stem)
+            facts = self._recall_file(self._model)
+        else:
+            self.name = "model"
+            self.identity = _digest_in_memory(model)
+            facts = _facts(self.source())
+        self.inputs = tuple(map(parse_tensor, facts["inputs"]))
+        self.outputs = tuple(map(parse_tensor, facts["outputs"]))
+        self.bounds = {name: (low, high) for name, (low, high) in facts["bounds"].items()}
+
+    def source(self) -> "Source":
+        if self._source is None:
+            self._source = self._format.read(self._model)
+        return self._source
+
+    def release(self) -> None:
+        """Lets go of the parsed model, which holds a copy of the weights."""
+        self._source = None
+
+    def require_unchanged(self) -> None:
+        """What was read from a file that has since changed must not be cached as the old file's."""
+        for path, digest in self._digests.items():
+            if path.exists() and _digest(path) != digest:
+                raise ModelError(f"{path} has changed since it was given to taut.compile. Compile it again.")
+
+    def _recall_file(self, path: Path) -> dict[str, Any]:
+        self._digests[path] = _digest(path)
+        name = f"{cache.key(self._digests[path], self._format, cache.own_digest())}.declared"
+        facts = json.loads(cache.read_record(name) or "null")
+        if facts and all((path.parent / beside).is_file() for beside in facts["beside"]):
+            others = [path.parent / beside for beside in facts["beside"]]
+        else:
+            source = self.source()
+            self.require_unchanged()
+            others = [file.absolute() for file in source.files if not file.samefile(path)]
+            facts = _facts(source) | {"beside": [_relative(file, path.parent) for file in others]}
+            if None not in facts["beside"]:
+                cache.write_record(name, json.dumps(facts))
+        self._digests |= {file: _digest(file) for file in others}
+        self.identity = (self._format, *self._digests.values())
+        return facts
+
+
+def _relative(file: Path, folder: Path) -> str | None:
+    base = next((base for base in (folder, folder.resolve()) if file.is_relative_to(base)), None)
+    return None if base is None else str(file.relative_to(base))
+
+
+def _digest(path: Path) -> str:
+    if path.is_dir():
+        raise ModelError(f"{path} is a folder. Name the model's file in it, or use taut.load if it is an export.")
+    try:
+        if path.exists() and not path.is_file():
+            raise ModelError(f"{path} is not an ordinary file. Save the model to one first.")
+        return cache.file_digest(path)
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def _digest_in_memory(model: Any) -> str | None:
+    # Protocol buffers can be serialised only under 2 GiB.
+    if not hasattr(model, "SerializeToString") or model.ByteSize() >= 2**31:
+        return None
+    return cache.digest(model.SerializeToString(deterministic=True))
+
+
+def _facts(source: "Source") -> dict[str, Any]:
+    bounds = {name: (int(low), int(high)) for name, (low, high) in source.bounds.items()}
+    return {"inputs": [*map(_fields, source.inputs)], "outputs": [*map(_fields, source.outputs)], "bounds": bounds}
+
+
+def _fields(port: "Declared") -> dict[str, Any]:
+    scale, zero_point = (float(q.scale), int(q.zero_point)) if (q := port.quantization) else (None, None)
+    shape = port.shape and tuple(size if isinstance(size, str) else int(size) for size in port.shape)
+    return asdict(Tensor(port.name, port.dtype, shape, scale, zero_point)) | {"dtype": port.dtype.name}

@@ -1,0 +1,40 @@
+"""Turns what a caller passes into the arrays that C reads."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from taut.errors import InputError
+
+
+def conform(given: object, dtype: np.dtype, what: str) -> np.ndarray:
+    """A dense, aligned array of `dtype`. Floats are rounded to it; integers must survive unchanged."""
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{what} is not an array of numbers: {error}") from None
+    if array.dtype != dtype:
+        array = _convert(array, dtype, what, typed=hasattr(given, "dtype"))
+    return np.require(array, requirements=("C", "A"))
+
+
+def show_shape(shape: Iterable[int | str] | None) -> str:
+    return "[...]" if shape is None else f"[{', '.join(map(str, shape))}]"
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" or dtype.name == "bfloat16"
+
+
+def _convert(array: np.ndarray, dtype: np.dtype, what: str, typed: bool) -> np.ndarray:
+    mismatch = f"{what} must be {dtype}, and was given {array.dtype}"
+    if array.dtype.kind not in "biu" and not is_float(array.dtype):
+        raise InputError(f"{mismatch}.")
+    # Even when they happen to be whole, floats for an integer input are a slip: perhaps they were not quantised.
+    if typed and is_float(array.dtype) and not is_float(dtype):
+        raise InputError(f"{mismatch}. If that is meant, convert it with .astype('{dtype}').")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, order="C")
+    if not is_float(dtype) and (changed := converted != array).any():
+        raise InputError(f"{mismatch} with the value {array[changed].flat[0]}, which {dtype} cannot hold.")
+    return converted

@@ -1,0 +1,99 @@
+"""The structs and functions of NAME.h, in ctypes."""
+
+import ctypes
+from collections.abc import Iterable, Sequence
+from ctypes import c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from taut.emit.project import Project
+from taut.errors import InputError, ModelError, TautError, UnsupportedError
+
+Shapes = tuple[tuple[int, ...], ...]
+
+# From csrc/status.h.
+ERROR_SHAPE = 3
+ERROR_ALIGNMENT = 5
+ERROR_PROCESSOR = 7
+ERROR_INDEX = 9
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    executor: object  # a reference to the struct
+    workspace_bytes: int
+    output_shapes: Shapes  # with sizes that depend on the data at their bounds
+
+
+class Binding:
+    def __init__(self, project: Project, library: ctypes.CDLL) -> None:
+        self._project = project
+        manifest = project.manifest
+        self._ranks = [len(output.shape or ()) for output in manifest.outputs]
+        try:
+            # With no `argtypes`, a call passes ready-made references and converts nothing.
+            self.run, self._plan = (library[f"{manifest.name}_{function}"] for function in ("run", "plan"))
+        except AttributeError as error:
+            raise ModelError(f"the C of {manifest.name!r} lacks its interface ({error}). Export it again.") from None
+
+        class Options(ctypes.Structure):
+            _fields_ = (
+                ("size", c_size_t),
+                ("threads", c_int),
+                ("weights", c_void_p),
+                ("weights_bytes", c_size_t),
+                ("state", c_void_p),
+                ("dims", c_ssize_t * len(manifest.dims)),
+            )
+
+        class Executor(ctypes.Structure):
+            _fields_ = (
+                ("planned", c_size_t),
+                ("problem", c_char_p),
+                ("weights", c_void_p),
+                ("state", c_void_p),
+                ("threads", c_int),
+                ("dims", c_ssize_t * len(manifest.dims)),
+                ("shapes", c_ssize_t * sum(self._ranks)),
+            )
+
+        self._options_type, self._executor_type = Options, Executor
+
+    def plan(self, dims: Sequence[int], threads: int, state: np.ndarray) -> Plan:
+        weights = self._project.weights.image
+        size = ctypes.sizeof(self._options_type)
+        options = self._options_type(size, threads, weights.ctypes.data, weights.size, state.ctypes.data, tuple(dims))
+        executor, workspace_bytes = self._executor_type(), c_size_t()
+        status = self._plan(ctypes.byref(options), ctypes.byref(workspace_bytes), ctypes.byref(executor))
+        if status == ERROR_SHAPE:
+            raise InputError(f"the inputs' shapes do not fit the model: {executor.problem.decode(errors='replace')}.")
+        if status:
+            raise self.failure(status)
+        return Plan(ctypes.byref(executor), workspace_bytes.value, self._split(executor.shapes))
+
+    def new_inputs(self) -> "ctypes.Array[c_size_t]":
+        """A NAME_inputs: an address for each."""
+        return (c_size_t * max(1, len(self._project.manifest.inputs)))()
+
+    def new_outputs(self) -> "ctypes.Array[c_size_t]":
+        """A NAME_outputs: an address for each, and then all their sizes."""
+        return (c_size_t * max(1, len(self._ranks) + sum(self._ranks)))()
+
+    def output_shapes(self, outputs: "ctypes.Array[c_size_t]") -> Shapes:
+        return self._split(outputs[len(self._ranks) :])
+
+    def failure(self, status: int) -> TautError:
+        manifest = self._project.manifest
+        if status == ERROR_INDEX:
+            return InputError("an index or a size in the inputs is outside its tensor. Check ids, indices and lengths.")
+        if status == ERROR_SHAPE:
+            return InputError("sizes that depend on the inputs' values do not fit each other.")
+        if status == ERROR_PROCESSOR:
+            return UnsupportedError(f"this processor cannot run {manifest.target!r}. Compile with target='native'.")
+        return ModelError(f"the C of {manifest.name!r} returned status {status}; see taut/status.h.")
+
+    def _split(self, sizes: Iterable[int]) -> Shapes:
+        remaining = iter(sizes)
+        return tuple(tuple(islice(remaining, rank)) for rank in self._ranks)

@@ -1,0 +1,127 @@
+"""Files kept between processes. The cache only saves time: if it is damaged, full or read-only, the work is redone."""
+
+import contextlib
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+import xxhash
+
+from taut.errors import OptionError
+
+T = TypeVar("T")
+
+_DEFAULT_CAPACITY = 10 << 30
+_LARGE_FILE = 1 << 20
+_DIGEST_LENGTH = 32
+_OUR_FILE = re.compile(r"[0-9a-f]{16,}\.[\w.]+")
+
+
+def directory() -> Path:
+    return Path(os.environ.get("TAUT_CACHE_DIR") or platformdirs.user_cache_dir("taut")).expanduser().absolute()
+
+
+def digest(data: bytes | memoryview) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def key(*parts: object) -> str:
+    """Each part must have a `repr` that is complete, and the same in every process."""
+    return digest(ascii(parts).encode())
+
+
+def file_digest(path: Path) -> str:
+    hasher = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 18):
+            hasher.update(chunk)
+    return hasher.hexdigest()
+
+
+@cache
+def own_digest() -> str:
+    """Of taut's source, so that no other version's results are taken for this one's."""
+    package = Path(__file__).parent.parent
+    files = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".h", ".c", ".j2"))
+    return key(*((path.relative_to(package).as_posix(), digest(path.read_bytes())) for path in files))
+
+
+def find(name: str) -> Path:
+    """Where the file is, if it exists. Marks it as in use."""
+    path = directory() / name
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return path
+
+
+def store(name: str, data: bytes | memoryview) -> bool:
+    """Whether it worked. Readers see all of the file or none."""
+    path = directory() / name
+    beside = path.with_name(f"{name}.{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        beside.write_bytes(data)
+        beside.replace(path)
+    except OSError:
+        return False
+    finally:
+        with contextlib.suppress(OSError):
+            beside.unlink()
+    # Listing the folder for every small file would make many compilations take quadratic time.
+    if len(data) >= _LARGE_FILE or name.startswith("00"):
+        _trim(keep=path)
+    return True
+
+
+def write_record(name: str, text: str) -> None:
+    data = text.encode()
+    store(name, digest(data).encode() + data)
+
+
+def read_record(name: str) -> str | None:
+    """None if it is absent or damaged."""
+    try:
+        sealed = find(name).read_bytes()
+    except OSError:
+        return None
+    data = sealed[_DIGEST_LENGTH:]
+    return data.decode() if sealed[:_DIGEST_LENGTH] == digest(data).encode() else None
+
+
+def once(name: str, recall: Callable[[], T | None], make: Callable[[], T]) -> T:
+    """Of several processes that want the same thing, one makes it, and the others wait and recall it."""
+    if (found := recall()) is not None:
+        return found
+    with _locked(name):
+        return make() if (found := recall()) is None else found
+
+
+@contextlib.contextmanager
+def _locked(name: str) -> Iterator[None]:
+    import filelock  # slow to import, and a hit does not need it
+
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):
+            directory().mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(directory() / f"{name}.lock"))
+        yield
+
+
+def _trim(keep: Path) -> None:
+    """Removes the files that have gone unused for longest, until the rest fit."""
+    setting = os.environ.get("TAUT_CACHE_BYTES") or str(_DEFAULT_CAPACITY)
+    if not setting.isdecimal():
+        raise OptionError(f"TAUT_CACHE_BYTES={setting!r} is not a number of bytes.")
+    with contextlib.suppress(OSError):  # another process is changing the folder; a later call trims it
+        files = {path: path.stat() for path in directory().iterdir() if _OUR_FILE.fullmatch(path.name)}
+        excess = sum(facts.st_size for facts in files.values()) - int(setting)
+        for path in sorted(files.keys() - {keep}, key=lambda path: files[path].st_mtime):
+            if excess <= 0:
+                break
+            path.unlink()
+            excess -= files[path].st_size

@@ -1,0 +1,77 @@
+"""Translates a module into a project, or recalls the project from the cache without any of that work."""
+
+import json
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from taut.emit import weights_file
+from taut.emit.manifest import parse
+from taut.emit.project import Project
+from taut.emit.weights_file import Weights
+from taut.errors import ModelError, OptionError
+from taut.options import Options
+from taut.runtime import cache
+
+if TYPE_CHECKING:
+    from taut.ir import Module
+
+# By checksum. The builds of one model for several shapes often have the same weights, and then hold them once.
+_weights_in_use: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDictionary()
+
+
+def obtain(identity: object, build: Callable[[], "Module"], options: Options, link_weights: bool = True) -> Project:
+    """`identity` settles what `build` gives (see `cache.key`). With None, the module is translated every time."""
+    if identity is None:
+        return _translate(build, options, link_weights)
+    settings = (options.name, options.target, options.threads, options.max_stack, link_weights)
+    arithmetic = (options.weight_dtype, options.compress, options.math, np.__version__)
+    name = f"{cache.key(identity, settings, arithmetic, cache.own_digest())}.project"
+    return cache.once(name, lambda: _recall(name), lambda: _store(name, _translate(build, options, link_weights)))
+
+
+def _translate(build: Callable[[], "Module"], options: Options, link_weights: bool) -> Project:
+    from taut import compiler
+    from taut.emit.interface import stack_allowance
+    from taut.emit.render import render
+
+    module = build()
+    allowance = stack_allowance(module.inputs, module.outputs)
+    if options.max_stack <= allowance:
+        raise OptionError(f"max_stack={options.max_stack} is too small: the interface alone needs {allowance} bytes.")
+    settings = compiler.Settings(
+        target=options.target,
+        threads=options.threads,
+        weight_dtype=options.weight_dtype,
+        compress=options.compress,
+        math=options.math,
+        max_stack=options.max_stack - allowance,
+    )
+    program = compiler.translate(module, settings)
+    del module  # its constants are as large as the weights
+    project = render(program, options.name or "model", options.threads, link_weights)
+    return replace(project, weights=_weights_in_use.setdefault(project.manifest.weights_checksum, project.weights))
+
+
+def _store(name: str, project: Project) -> Project:
+    cache.store(f"{project.manifest.weights_checksum}.weights", project.weights.image.data)
+    cache.write_record(name, json.dumps([project.manifest.to_json(), project.sources]))
+    return project
+
+
+def _recall(name: str) -> Project | None:
+    if (record := cache.read_record(name)) is None:
+        return None
+    manifest_text, sources = json.loads(record)
+    manifest = parse(manifest_text, name)
+    checksum = manifest.weights_checksum
+    path = cache.find(f"{checksum}.weights")
+    if (weights := _weights_in_use.get(checksum)) is None:
+        try:
+            weights = _weights_in_use[checksum] = weights_file.read(path, manifest.weights_bytes, int(checksum, 16))
+        except ModelError:
+            return None
+    return Project(manifest, sources, weights)

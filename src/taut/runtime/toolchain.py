@@ -1,0 +1,128 @@
+"""The system's C compiler, and the shared libraries that it builds from projects."""
+
+import ctypes
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from taut import targets
+from taut.emit.project import Project, write_files
+from taut.errors import BuildError, OptionError
+from taut.runtime import cache
+
+_USUAL_COMPILERS = ("cc", "gcc", "clang")
+_HOW_TO_GET_ONE = (
+    "Install gcc or clang (`apt install gcc`, `dnf install gcc` or `xcode-select --install`), "
+    "or name one with cc= or $CC."
+)
+_OPENMP_PROBE = "#include <omp.h>\nint threads(void) { return omp_get_max_threads(); }\n"
+_LINES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    flags: tuple[str, ...]
+    stamp: tuple[int, int]  # the program's size and time, which change when it is upgraded
+
+    def build_shared(self, source: Path, flags: tuple[str, ...]) -> Path:
+        library = source.with_suffix(".so")
+        command = [
+            *self.command,
+            "-O2",
+            *self.flags,
+            *flags,
+            "-fPIC",
+            "-shared",
+            str(source),
+            "-lm",
+            "-o",
+            str(library),
+        ]
+        try:
+            result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+        except OSError as error:
+            raise BuildError(f"cannot start {self.command[0]}: {error.strerror}. {_HOW_TO_GET_ONE}") from None
+        if result.returncode or not library.exists():
+            said = "\n".join((result.stderr or result.stdout).splitlines()[:_LINES_SHOWN])
+            invocation = shlex.join([*self.command, *self.flags])
+            raise BuildError(f"`{invocation}` failed to build {source.name} (exit code {result.returncode}).\n{said}")
+        return library
+
+
+def find_compiler(cc: tuple[str, ...], cflags: tuple[str, ...]) -> Compiler:
+    try:
+        named = cc or tuple(shlex.split(os.environ.get("CC", "")))
+    except ValueError as error:
+        raise OptionError(f"$CC is not a command: {error}.") from None
+    for program, *arguments in [named] if named else [(name,) for name in _USUAL_COMPILERS]:
+        if found := shutil.which(program):
+            path = Path(found).absolute()
+            return Compiler((str(path), *arguments), cflags, (path.stat().st_size, path.stat().st_mtime_ns))
+    problem = f"the C compiler {named[0]!r} was not found" if named else "no C compiler was found"
+    raise BuildError(f"{problem}, and taut needs one to run a model. {_HOW_TO_GET_ONE}")
+
+
+def load_library(project: Project, compiler: Compiler) -> ctypes.CDLL:
+    """The weights stay out of the library, since the process already holds them."""
+    manifest = project.manifest
+    flags = (*manifest.flags, f"-D{manifest.name.upper()}_WEIGHTS_LINKED=0")
+    if manifest.threads != 1:
+        threaded = (*flags, "-fopenmp")
+        if library := _recall(_record_name(project, compiler, threaded)):
+            return library
+        if _has_openmp(compiler):
+            flags = threaded
+    name = _record_name(project, compiler, flags)
+    library = cache.once(name, lambda: _recall(name), lambda: _build(name, project, compiler, flags))
+    if manifest.threads != 1 and "-fopenmp" not in flags:
+        advice = "Install its OpenMP library (libomp-dev for clang), or pass threads=1."
+        warnings.warn(f"{compiler.command[0]} lacks OpenMP, so models run on one thread. {advice}", stacklevel=1)
+    return library
+
+
+def _record_name(project: Project, compiler: Compiler, flags: tuple[str, ...]) -> str:
+    host = (sys.platform, sorted(targets.host_features()))  # flags such as -march=native depend on it
+    return f"{cache.key(project.sources, compiler, flags, host)}.library"
+
+
+def _recall(name: str) -> ctypes.CDLL | None:
+    if (digest := cache.read_record(name)) is None:
+        return None
+    path = cache.find(f"{digest}.so")
+    try:
+        return ctypes.CDLL(str(path)) if cache.file_digest(path) == digest else None
+    except OSError:
+        return None
+
+
+def _build(name: str, project: Project, compiler: Compiler, flags: tuple[str, ...]) -> ctypes.CDLL:
+    try:
+        with tempfile.TemporaryDirectory(prefix="taut-", ignore_cleanup_errors=True) as folder:
+            write_files(Path(folder), {path: text.encode() for path, text in project.sources.items()})
+            built = compiler.build_shared(Path(folder, f"{project.manifest.name}.c"), flags)
+            digest = cache.file_digest(built)
+            if cache.store(f"{digest}.so", built.read_bytes()):
+                cache.write_record(name, digest)
+            return _recall(name) or ctypes.CDLL(str(built))
+    except OSError as error:
+        advice = "Check that TAUT_CACHE_DIR and TMPDIR have room and allow programs."
+        raise BuildError(f"cannot build and load the model's library: {error}. {advice}") from None
+
+
+@lru_cache
+def _has_openmp(compiler: Compiler) -> bool:
+    try:
+        with tempfile.TemporaryDirectory(prefix="taut-") as folder:
+            Path(folder, "probe.c").write_text(_OPENMP_PROBE)
+            compiler.build_shared(Path(folder, "probe.c"), ("-fopenmp",))
+    except (BuildError, OSError):
+        return False
+    return True
