@@ -15,13 +15,17 @@ import numpy as np
 import onnx
 import platformdirs
 from onnx import numpy_helper
-
 from support.onnx_models import assert_same
+
 from taut.errors import UnsupportedError
 from taut.frontends.onnx import read
 from taut.frontends.onnx.freezing import build_for
 from taut.frontends.onnx.tensors import DTYPES
 from taut.ir import interpreter
+
+# The expected values of these hold the rounding errors of the code that made them, beyond the cases' own tolerance:
+# 2e-7 where the transform is exactly 0, and a softmax summed in float16. They are checked against other oracles.
+INEXACT_EXPECTATIONS = ("test_dft_inverse", "test_dft_inverse_opset19", "test_attention_4d_causal_fp16_expanded")
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,13 @@ def _as_array(data):
 
 def interpret(case):
     """Raises `UnsupportedError` for a refusal, and `AssertionError` for a wrong answer."""
-    source = read(case.model)
     for feeds, expected in case.examples():
-        module = build_for(source, feeds)
-        case.check(interpreter.run(module.graph, [feeds[port.name] for port in module.inputs]), expected)
+        case.check(results(case, feeds), expected)
+
+
+def results(case, feeds):
+    module = build_for(read(case.model), feeds)
+    return interpreter.run(module.graph, [feeds[port.name] for port in module.inputs])
 
 
 def cases(pattern=""):

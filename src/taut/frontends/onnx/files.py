@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from taut.errors import ModelError
 
@@ -34,7 +34,7 @@ def load_model(path: Path) -> onnx.ModelProto:
         raise ModelError("the file is over 2 GiB, which ONNX does not allow. Save the weights as external data.")
     model = onnx.ModelProto()
     try:
-        model.ParseFromString(content.data)  # type: ignore[arg-type]
+        model.ParseFromString(content.data)
     except DecodeError:
         model.Clear()
     if model.HasField("graph"):

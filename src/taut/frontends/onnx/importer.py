@@ -63,13 +63,14 @@ class Importer:
                 attributes[name] = scope.attributes[value.name]
         if function := self._functions.get(node.function_key):
             return self._call(function, inputs, attributes, scope.layer, f"{scope.prefix}{node.name}/")
-
-        def compute(inputs: Sequence[Item]) -> list[Item]:
-            if operator := OPERATORS.get((node.domain, node.op_type)):
-                results = operator(Node(node.op_type, node.opset, len(node.outputs), attributes), *inputs)
-                return [results] if isinstance(results, Value) else list(results)
+        operator = OPERATORS.get((node.domain, node.op_type))
+        if operator is None:
             definition = _definition(node, attributes, inputs)
             return self._call(definition, inputs, attributes, scope.layer or scope.prefix + node.name, "")
+
+        def compute(inputs: Sequence[Item]) -> list[Item]:
+            results = operator(Node(node.op_type, node.opset, len(node.outputs), attributes), *inputs)
+            return [results] if isinstance(results, Value) else list(results)
 
         return halves.in_float32(node, inputs, compute)
 

@@ -27,10 +27,24 @@ Step: TypeAlias = Callable[[Dim, Sequence[Item]], Turn]
 def iterate(step: Step, count: Value, condition: Value, initial: Sequence[Item], collects: int) -> list[Item]:
     """Runs at most `count` turns. Gives what the last one carried, and then the `collects` stacked results."""
     most = ENDLESS if count.known is None else dims.upper(count.known.item())
-    sample = _steady_turn(step, most, initial)
+    folds = count.data is not None and 0 < most <= limits.UNROLLED_TURNS.value and _folds(step, condition, initial)
+    sample = None if folds else _steady_turn(step, most, initial)
     if sample is None or (collects and most >= _NO_BOUND):
         return _unroll(step, count, condition, initial, collects)
     return _roll(step, ir.measure(count, 0, ENDLESS), condition, initial, sample)
+
+
+def _folds(step: Step, condition: Value, initial: Sequence[Item]) -> bool:
+    """Whether the loop computes only with what compile time knows, as its first turn does."""
+
+    def known(*items: Item) -> bool:
+        return all(isinstance(item, Value) and item.known is not None for item in items)
+
+    if not initial or not known(condition, *initial):
+        return False
+    with ir.recording():
+        first = step(0, initial)
+    return known(first.goes_on, *first.carried, *first.collected)
 
 
 def _steady_turn(step: Step, most: int, initial: Sequence[Item]) -> Turn | None:

@@ -15,6 +15,9 @@ from taut.frontends.onnx.blame import blame
 from taut.frontends.onnx.files import ExternalData
 from taut.frontends.onnx.structure import FunctionDef, GraphDef, NodeDef, Reference, Unreadable, arrange
 
+# These give the same result when an integer input is stored in a wider type.
+_INDIFFERENT_TO_WIDTH = ("DequantizeLinear", "Cast")
+
 
 def text(value: str | bytes) -> str:
     """Protobuf gives bytes for a name that is not UTF-8."""
@@ -38,15 +41,20 @@ class Parser:
     def graph(self, graph: onnx.GraphProto) -> GraphDef:
         limits.NESTING.check(self.depth, "the model")
         limits.NODES.check(len(graph.node), "the model")
+        nodes = [self._node(node) for node in graph.node]
+        inputs, outputs = ([text(info.name) for info in infos] for infos in (graph.input, graph.output))
+        typed = {
+            *outputs,
+            *(name for node in nodes if node.op_type not in _INDIFFERENT_TO_WIDTH for name in node.reads),
+        }
         constants: dict[str, np.ndarray | Unreadable] = {}
         stored = [(dense.name, dense) for dense in graph.initializer]
         for name, tensor in [*stored, *((sparse.values.name, sparse) for sparse in graph.sparse_initializer)]:
             with blame(f"tensor {text(name)!r}"):
                 if text(name) in constants:
                     raise ModelError("it is defined twice")
-                constants[text(name)] = self._tensor(tensor)
-        inputs, outputs = ([text(info.name) for info in infos] for infos in (graph.input, graph.output))
-        return arrange(inputs, outputs, constants, [self._node(node) for node in graph.node])
+                constants[text(name)] = self._tensor(tensor, may_widen=text(name) not in typed)
+        return arrange(inputs, outputs, constants, nodes)
 
     def function(self, function: onnx.FunctionProto) -> FunctionDef:
         inner = replace(self, opsets={**self.opsets, **opset_versions(function.opset_import)})
@@ -84,9 +92,11 @@ class Parser:
                 return onnx.TypeProto.FromString(value.SerializeToString())
         return value
 
-    def _tensor(self, tensor: Any) -> np.ndarray | Unreadable:
+    def _tensor(self, tensor: Any, may_widen: bool = False) -> np.ndarray | Unreadable:
         sparse = isinstance(tensor, onnx.SparseTensorProto)
         code = (tensor.values if sparse else tensor).data_type
+        if code in tensors.NARROW_INTEGERS and may_widen and not sparse:
+            return tensors.to_bytes(tensor, self.external)
         if code not in tensors.DTYPES:
             return Unreadable(code)
         return tensors.to_dense(tensor, self.external) if sparse else tensors.to_array(tensor, self.external)

@@ -45,7 +45,7 @@ class Schema:
             if expected is None and not attribute.name.startswith("_"):
                 raise ModelError(f"it has no attribute {attribute.name!r} in this opset")
             if expected not in (None, attribute.type):
-                kind = onnx.AttributeProto.AttributeType.Name(expected).lower()  # type: ignore[arg-type]
+                kind = onnx.AttributeProto.AttributeType.Name(expected).lower()
                 raise ModelError(f"attribute {attribute.name!r} must be of type {kind}")
         for name in self.required_attributes:
             if all(attribute.name != name for attribute in node.attribute):
@@ -76,7 +76,7 @@ class Schema:
 
     def _attribute(self, name: str, value: Any) -> onnx.AttributeProto:
         value = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-        return helper.make_attribute(name, value, attr_type=self.attribute_types[name])  # type: ignore[arg-type]
+        return helper.make_attribute(name, value, attr_type=self.attribute_types[name])
 
 
 @cache
@@ -91,7 +91,7 @@ def find(domain: str, op_type: str, opset: int) -> Schema | None:
         tuple(formal.type_str for formal in full.inputs),
         tuple(formal.type_str for formal in full.outputs),
         tuple(index for index, formal in enumerate(full.inputs[: full.min_input]) if formal.option != optional),
-        {name: int(attribute.type) for name, attribute in full.attributes.items()},
+        {name: attribute.type.value for name, attribute in full.attributes.items()},
         tuple(name for name, attribute in full.attributes.items() if attribute.required),
     )
 

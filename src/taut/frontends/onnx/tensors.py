@@ -9,15 +9,17 @@ from onnx import TensorProto, helper, numpy_helper
 from taut import limits
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.onnx.files import ExternalData
-from taut.ir.dtypes import SUPPORTED, DType
+from taut.ir.dtypes import I8, SUPPORTED, U8, DType
 
 DTYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in SUPPORTED}
 TYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
+# Integers of less than a byte: their width, and the type that holds their values.
+NARROW_INTEGERS: dict[int, tuple[int, DType]] = {TensorProto.INT4: (4, I8), TensorProto.UINT4: (4, U8)}
 
 
 def type_name(code: int) -> str:
     known = code in TensorProto.DataType.values()
-    return TensorProto.DataType.Name(code).lower() if known else f"number {code}"  # type: ignore[arg-type]
+    return TensorProto.DataType.Name(code).lower() if known else f"number {code}"
 
 
 def to_dtype(code: int) -> DType:
@@ -37,6 +39,15 @@ def to_array(tensor: TensorProto, external: ExternalData) -> np.ndarray:
         return numpy_helper.to_array(tensor)
     except ValueError:
         raise ModelError(f"its data does not fill its shape, {dtype}{list(shape)}") from None
+
+
+def to_bytes(tensor: TensorProto, external: ExternalData) -> np.ndarray:
+    """A tensor of `NARROW_INTEGERS`, with a byte for each."""
+    bits, dtype = NARROW_INTEGERS[tensor.data_type]
+    if tensor.data_location == TensorProto.EXTERNAL:
+        packed = external.read(tensor, -(-math.prod(tensor.dims) * bits // 8))
+        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=packed.tobytes())
+    return numpy_helper.to_array(tensor).astype(dtype)
 
 
 def to_dense(sparse: onnx.SparseTensorProto, external: ExternalData) -> np.ndarray:

@@ -46,19 +46,20 @@ def range_(node: Node, start: Value, limit: Value, delta: Value) -> Value:
     (first,), (last,) = known_dims(start, "start"), known_dims(limit, "limit")
     count: Dim
     if start.dtype in FLOATS and start.data is not None and limit.data is not None:
-        count = math.ceil((last - first) / step)  # type: ignore[operator]
+        count = math.ceil((last - first) / step)
     else:
-        first, last, step = _whole(first, limit), _whole(last, start), _whole(step, limit)
-        count = dims.ceil_div(last - first, step) if step > 0 else dims.ceil_div(first - last, -step)
+        computed = limit if limit.data is None else start
+        distance = _whole(last, computed) - _whole(first, computed)
+        count = dims.ceil_div(distance if step > 0 else -distance, _whole(abs(step), computed))
     steps = ir.iota(dims.maximum(count, 0)).cast(start.dtype)
     scaled = steps if step == 1 else steps * delta.reshape(())
     return scaled if first == 0 else scaled + start.reshape(())
 
 
-def _whole(number: Dim | float, beside: Value) -> Dim:
+def _whole(number: Dim | float, computed: Value) -> Dim:
     """Dimensions do not mix with fractions."""
     if isinstance(number, float) and not number.is_integer():
-        raise NeedsConstantError(beside, "length")
+        raise NeedsConstantError(computed, "length")
     return int(number) if isinstance(number, float) else number
 
 

@@ -4,13 +4,14 @@ from functools import reduce
 
 from taut import ir
 from taut.errors import ModelError
+from taut.frontends.onnx import size_arithmetic
 from taut.frontends.onnx.registry import Node, op
 from taut.frontends.onnx.tensors import to_dtype
 from taut.ir import Value
-from taut.ir.dtypes import BOOL, F64, FLOATS, I64
+from taut.ir.dtypes import BOOL, F64, FLOATS, HALVES, I64, INTEGERS
 
 _SAME_NAME = (
-    *("Abs", "Neg", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Floor", "Ceil", "Round", "Sigmoid"),
+    *("Abs", "Neg", "Exp", "Expm1", "Log1p", "Sqrt", "Round", "Sigmoid"),
     *("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"),
     *("Add", "Sub", "Mul", "Div", "Not", "And", "Or", "Xor"),
 )
@@ -53,6 +54,41 @@ def reciprocal(node: Node, x: Value) -> Value:
     return 1 / x
 
 
+@op("Floor", "Ceil")
+def to_whole(node: Node, x: Value) -> Value:
+    return size_arithmetic.rounded_ratio(x, up=node.op_type == "Ceil") or ir.apply(node.op_type.lower(), x)
+
+
+@op("Log")
+def log(node: Node, x: Value) -> Value:
+    total = _before_rounding(x).made_by("reduce")
+    if total is None or total.attrs["function"] != "add" or not _peaks_at_one(total.inputs[0], total.attrs["axes"]):
+        return ir.apply("log", x)
+    # Log-softmax, written out. The 1 stays out of the sum, where it would swallow the other terms.
+    (powers,), axes = total.inputs, total.attrs["axes"]
+    is_peak = powers.eq(1)
+    ties = ir.reduce("add", is_peak.cast(x.dtype), axes) - 1
+    return ir.apply("log1p", ir.reduce("add", ir.where(is_peak, 0, powers), axes) + ties)
+
+
+def _peaks_at_one(powers: Value, axes: tuple[int, ...]) -> bool:
+    """Whether it is `exp(x - max(x))` along `axes`."""
+    exponential = _before_rounding(powers).made_by("exp")
+    difference = exponential and _before_rounding(exponential.inputs[0]).made_by("sub")
+    if not difference:
+        return False
+    x, shift = map(_before_rounding, difference.inputs)
+    peak = shift.made_by("reduce")
+    return bool(peak and peak.attrs == {"function": "max", "axes": axes} and _before_rounding(peak.inputs[0]) is x)
+
+
+def _before_rounding(x: Value) -> Value:
+    """Looks through the casts between float32 and a half type."""
+    while (cast := x.made_by("cast")) and (x.dtype in HALVES or cast.inputs[0].dtype in HALVES):
+        x = cast.inputs[0]
+    return x
+
+
 @op("Erf")
 def erf(node: Node, x: Value) -> Value:
     return ir.apply("erf", x if x.dtype in FLOATS else x.cast(F64)).cast(x.dtype)
@@ -85,6 +121,8 @@ def power(node: Node, base: Value, exponent: Value) -> Value:
 
 @op("Mod")
 def mod(node: Node, a: Value, b: Value) -> Value:
+    if not node.attr("fmod", 0) and (folded := size_arithmetic.modulo(a, b)):
+        return folded
     remainder = ir.apply("rem", a, b)
     if node.attr("fmod", 0) or a.dtype.kind == "u":
         return remainder
@@ -123,7 +161,10 @@ def where(node: Node, condition: Value, if_true: Value, if_false: Value) -> Valu
 
 @op("Cast", keeps_halves=True)
 def cast(node: Node, x: Value) -> Value:
-    return x.cast(to_dtype(node.attr("to")))
+    dtype = to_dtype(node.attr("to"))
+    if dtype in INTEGERS:
+        x = size_arithmetic.rounded_ratio(x, up=False) or x
+    return x.cast(dtype)
 
 
 @op("CastLike", keeps_halves=True)

@@ -6,7 +6,7 @@ from taut import ir
 from taut.errors import ModelError
 from taut.frontends.onnx.registry import Node, op
 from taut.ir import Value, dims
-from taut.ir.dtypes import I64
+from taut.ir.dtypes import F64, FLOATS, I64, U64
 
 
 @op("Gather", keeps_halves=True)
@@ -84,12 +84,20 @@ def _scatter(node: Node, x: Value, updates: Value, indices: Sequence[Value], axe
     if updates.dtype != x.dtype:
         raise ModelError(f"it cannot write {updates} into {x}")
     if reduction == "mean":
-        sums = ir.scatter(ir.widen(x), ir.widen(updates), indices, axes, "add")
-        counts = ir.scatter(ir.full(x.shape, 1, I64), ir.full(updates.shape, 1, I64), indices, axes, "add")
-        return (sums / counts.cast(sums.dtype)).cast(x.dtype)
+        return _scatter_mean(x, updates, indices, axes)
     if x.dtype.kind == "b":
         reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
     return ir.scatter(x, updates, indices, axes, None if reduction == "none" else reduction)
+
+
+def _scatter_mean(x: Value, updates: Value, indices: Sequence[Value], axes: Sequence[int]) -> Value:
+    """The element that was there counts too. Integers round down."""
+    wide = F64 if x.dtype in FLOATS else U64 if x.dtype == U64 else I64
+    sums = ir.scatter(x.cast(wide), updates.cast(wide), indices, axes, "add")
+    counts = ir.scatter(ir.full(x.shape, 1, wide), ir.full(updates.shape, 1, wide), indices, axes, "add")
+    if wide == I64:
+        sums = ir.where(sums < 0, sums - counts + 1, sums)
+    return (sums / counts).cast(x.dtype)
 
 
 @op("TensorScatter", keeps_halves=True)

@@ -45,25 +45,25 @@ def _element(x: Value, index: int) -> Value:
 
 def _span(start: Value, end: Value, step: int, length: Dim) -> tuple[Dim, Dim, int]:
     """The first index, the number of elements and the step."""
+    # Each bound is clamped only on the side that matters, which keeps the result simple.
+    first, last = dims.maximum(_position(start, length), 0), _position(end, length)
     if step > 0:
-        first = _position(start, length, 0, length)
-        distance = _position(end, length, 0, length) - first
+        first, distance = dims.minimum(first, length), dims.minimum(last, length) - first
     else:
-        first = _position(start, length, 0, length - 1)
-        distance = first - _position(end, length, -1, length - 1)
+        first = dims.minimum(first, length - 1)
+        distance = first - dims.maximum(last, -1)
     stride = min(abs(step), max(dims.upper(length), 1))
     return first, dims.ceil_div(dims.maximum(distance, 0), stride), stride if step > 0 else -stride
 
 
-def _position(bound: Value, length: Dim, low: int, high: Dim) -> Dim:
-    """`bound`, counted from the end if it is negative, and clamped."""
+def _position(bound: Value, length: Dim) -> Dim:
+    """`bound`, counted from the end if it is negative."""
     if bound.known is not None:
         index = bound.known.item()
         if dims.lower(index) >= 0 or dims.upper(index) < 0:
-            return dims.minimum(dims.maximum(index + length if dims.upper(index) < 0 else index, low), high)
+            return index + length if dims.upper(index) < 0 else index
     bound = bound.cast(I64)
-    clamped = clip(ir.where(bound < 0, bound + length, bound), low, high)
-    return ir.measure(clamped, min(low, dims.lower(high)), dims.upper(high))
+    return ir.measure(clip(ir.where(bound < 0, bound + length, bound), -1, length), -1, dims.upper(length))
 
 
 @op("Split", keeps_halves=True)
@@ -73,8 +73,8 @@ def split(node: Node, x: Value, lengths: Value | None = None) -> list[Value]:
     if given:
         return split_by(x, axis, given)
     count, total = node.attr("num_outputs", node.output_count), x.shape[axis]
-    if not 1 <= count <= max(node.output_count, dims.upper(total)):
-        raise ModelError(f"it cannot split {total} elements in {count}")
+    if count != node.output_count:
+        raise ModelError(f"num_outputs is {count}, but it has {node.output_count} output(s)")
     if node.opset < 18:
         return split_by(x, axis, [total // count] * count)
     chunk = dims.ceil_div(total, count)
