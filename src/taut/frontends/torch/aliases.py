@@ -1,0 +1,65 @@
+"""PyTorch's tensors change in place and share memory. The IR's values do neither.
+
+So a tensor here is a recipe: either a value, or a view of another tensor that is taken again after a change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from taut import ir
+from taut.errors import UnsupportedError
+from taut.ir import Value
+
+
+@dataclass(frozen=True)
+class View:
+    parent: Tensor
+    get: Callable[[Value], Value]
+    put: Callable[[Value, Value], Value] | None  # the parent, with the view's elements replaced
+
+
+@dataclass(eq=False)
+class Family:
+    """Tensors that share memory, or might."""
+
+    changes: int = 0
+    frozen: str | None = None  # why they may not change
+
+
+class Tensor:
+    """With neither `view` nor `maybe_of`, it owns its memory. With `maybe_of`, strides decide whether it does."""
+
+    def __init__(self, value: Value, view: View | None = None, maybe_of: Tensor | None = None) -> None:
+        relative = view.parent if view else maybe_of
+        self.family: Family = relative.family if relative else Family()
+        self._value, self._view, self._seen = value, view, self.family.changes
+
+    def read(self) -> Value:
+        if self._seen != self.family.changes:
+            if self._view is None:
+                raise UnsupportedError(
+                    "it reads a tensor that may share memory with one that was changed in place. "
+                    "Call .run_decompositions({}) on the program, which removes in-place operators."
+                )
+            self._value, self._seen = self._view.get(self._view.parent.read()), self.family.changes
+        return self._value
+
+    def write(self, value: Value) -> None:
+        if self.family.frozen:
+            raise UnsupportedError(self.family.frozen)
+        if view := self._view:
+            before = view.parent.read()
+            view.parent.write(view.put(before, value) if view.put else _scatter_back(before, value, view.get))
+        else:
+            self.family.changes += 1
+        self._value, self._seen = value, self.family.changes
+
+
+def _scatter_back(parent: Value, contents: Value, get: Callable[[Value], Value]) -> Value:
+    """Works for any view: the same view of the elements' numbers says where each of them came from."""
+    places = get(ir.iota(parent.size).reshape(parent.shape))
+    return ir.scatter(parent.reshape((-1,)), contents.reshape((-1,)), [places.reshape((-1,))], [0]).reshape(
+        parent.shape
+    )

@@ -1,0 +1,153 @@
+"""Runs a program's nodes in order, over the IR's values."""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from taut import ir
+from taut.errors import ModelError, UnsupportedError
+from taut.frontends.torch import registry
+from taut.frontends.torch.aliases import Tensor, View
+from taut.frontends.torch.registry import Aliasing, Node, Operator
+from taut.frontends.torch.schema import Call, Graph, Name, Recorded, blame
+from taut.ir import Value
+from taut.ir.dtypes import BOOL
+
+_GRAD_MODE, _AUTOCAST, _COND = (
+    f"higher_order.{name}" for name in ("wrap_with_set_grad_enabled", "wrap_with_autocast", "cond")
+)
+
+
+def require_supported(graph: Graph) -> None:
+    missing = Counter(call.target for call in graph.all_calls() if not _is_supported(call))
+    if missing:
+        listed = ", ".join(f"{target} ({count})" for target, count in sorted(missing.items()))
+        raise UnsupportedError(
+            f"it uses operators that taut does not implement: {listed}. "
+            "Before saving a program, .run_decompositions() may replace them with simpler ones."
+        )
+
+
+def _is_supported(call: Call) -> bool:
+    if call.target == _AUTOCAST:
+        return not call.arguments[2]  # switched off, it changes nothing
+    if (operator := registry.find(call.target)) is None:
+        return call.target in (_GRAD_MODE, _COND)
+    try:
+        inspect.signature(operator.function).bind(None, *call.arguments, **call.keywords)
+    except TypeError:
+        return False
+    return True
+
+
+def run(graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+    """Arguments and results are `Tensor`s, dimensions or numbers."""
+    scope = {name.text: item for name, item in zip(graph.inputs, arguments, strict=True) if isinstance(name, Name)}
+    for call in graph.calls:
+        with blame(f"node {call.name!r} ({call.target})"), ir.layer(call.layer):
+            results = _evaluate(graph, call, *_look_up([call.arguments, call.keywords], scope))
+            # Results that only training needs are left out, and so is one that no node reads.
+            scope |= {name.text: item for name, item in zip(_flat(call.outputs), results, strict=False) if name}
+    return list(_look_up(graph.outputs, scope))
+
+
+def _evaluate(graph: Graph, call: Call, arguments: list[Any], keywords: dict[str, Any]) -> Sequence[Any]:
+    if call.target in (_GRAD_MODE, _AUTOCAST):
+        body, *operands = arguments[1 if call.target == _GRAD_MODE else 4 :]
+        return run(body, operands)
+    if call.target == _COND:
+        return _cond(*arguments)
+    operator = registry.find(call.target)
+    assert operator is not None
+    recorded = [graph.tensors.get(name.text) if name else None for name in _flat(call.outputs)]
+    first = next(iter(call.arguments), None)
+    node = Node(graph.tensors.get(first.text) if isinstance(first, Name) else None, next(iter(recorded), None))
+    plain, plain_keywords = _read([arguments, keywords])
+    results = [
+        _as_recorded(result, expected)
+        for result, expected in zip(_flat([operator.function(node, *plain, **plain_keywords)]), recorded, strict=False)
+    ]
+    if operator.in_place:
+        _write_back(operator, arguments[0], results[0])
+        return arguments[:1]
+    if operator.aliasing is Aliasing.NEVER:
+        return [Tensor(result) if isinstance(result, Value) else result for result in results]
+    return [
+        _alias(operator, node, arguments[0], plain[1:], plain_keywords, index, result)
+        for index, result in enumerate(results)
+    ]
+
+
+def _write_back(operator: Operator, tensor: Tensor, result: Value) -> None:
+    if result is tensor.read():
+        return
+    if operator.aliasing is not Aliasing.NEVER:
+        raise UnsupportedError("it changes a tensor's shape in place. Call .run_decompositions({}) on the program.")
+    tensor.write(result.reshape(tensor.read().shape))
+
+
+def _alias(
+    operator: Operator, node: Node, parent: Tensor, rest: list[Any], keywords: dict[str, Any], index: int, result: Value
+) -> Tensor:
+    if operator.aliasing is Aliasing.UNLESS_COPIED:
+        assert node.source and node.result
+        if (node.source.dtype, node.source.contiguous) != (node.result.dtype, node.result.contiguous):
+            return Tensor(result)
+        if not node.source.contiguous or keywords.get("copy") or _has_true(rest):
+            return Tensor(result, maybe_of=parent)
+
+    def get(whole: Value) -> Value:
+        picked: Value = list(_flat([operator.function(node, whole, *rest, **keywords)]))[index]
+        return picked
+
+    def put(whole: Value, contents: Value) -> Value:
+        assert operator.put
+        return operator.put(node, whole, contents, *rest, **keywords)
+
+    return Tensor(result, View(parent, get, put if operator.put else None))
+
+
+def _has_true(arguments: list[Any]) -> bool:
+    """The flags of `to` are positional, and one of them asks for a copy."""
+    return any(argument is True for argument in arguments)
+
+
+def _cond(condition: Any, if_true: Graph, if_false: Graph, operands: list[Any]) -> list[Tensor]:
+    """PyTorch lets neither branch change or return its operands."""
+    chosen = registry.convert(_read(condition), BOOL)
+    results = ir.branch(chosen, lambda: _read(run(if_true, operands)), lambda: _read(run(if_false, operands)))
+    return [Tensor(result) for result in results]
+
+
+def _as_recorded(result: Any, expected: Recorded | None) -> Any:
+    if not isinstance(result, Value) or expected is None:
+        return result
+    pairs = zip(result.shape, expected.shape, strict=False)
+    if result.rank != len(expected.shape) or any(type(a) is type(b) is int and a != b for a, b in pairs):
+        noted = [size if isinstance(size, int) else "?" for size in expected.shape]
+        raise ModelError(f"its result has shape {list(result.shape)}, but PyTorch recorded {noted}")
+    return result.cast(expected.dtype)
+
+
+def _look_up(item: Any, scope: dict[str, Any]) -> Any:
+    if isinstance(item, list):
+        return [_look_up(part, scope) for part in item]
+    if isinstance(item, dict):
+        return {key: _look_up(part, scope) for key, part in item.items()}
+    if isinstance(item, Name) and item.text not in scope:
+        raise UnsupportedError(f"it reads {item.text!r}, which is undefined or is computed only for training")
+    return scope[item.text] if isinstance(item, Name) else item
+
+
+def _read(item: Any) -> Any:
+    if isinstance(item, list):
+        return [_read(part) for part in item]
+    if isinstance(item, dict):
+        return {key: _read(part) for key, part in item.items()}
+    return item.read() if isinstance(item, Tensor) else item
+
+
+def _flat(items: Sequence[Any]) -> Iterator[Any]:
+    for item in items:
+        yield from _flat(item) if isinstance(item, list | tuple) else [item]

@@ -1,0 +1,14 @@
+"""ATen's operators, by family. Importing a module registers its operators."""
+
+from taut.frontends.torch.ops import (
+    activations,
+    elementwise,
+    factories,
+    images,
+    indexing,
+    layers,
+    recurrent,
+    reductions,
+    scalars,
+    shapes,
+)

@@ -1,0 +1,185 @@
+"""Arithmetic, comparison and logic."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from taut import ir
+from taut.frontends.torch.registry import Argument, Node, convert, op
+from taut.ir import Value
+from taut.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, I64, DType
+from taut.nn.activations import clip
+
+
+def promote(*arguments: Argument) -> DType:
+    """PyTorch's `result_type`: the highest kind wins. Within it, tensors outrank those of rank 0, and they numbers."""
+
+    def standing(argument: Argument) -> tuple[int, int, DType]:
+        if isinstance(argument, Value):
+            dtype, priority = argument.dtype, 2 if argument.rank else 1
+        else:
+            dtype, priority = BOOL if isinstance(argument, bool) else F32 if isinstance(argument, float) else I64, 0
+        return 2 if dtype in FLOATS else int(dtype != BOOL), priority, dtype
+
+    ranked = [standing(argument) for argument in arguments]
+    best = max(entry[:2] for entry in ranked)
+    winners = {entry[2] for entry in ranked if entry[:2] == best}
+    if len(winners) > 1 and winners & {*HALVES}:
+        return F64 if F64 in winners else F32
+    return np.result_type(*winners)
+
+
+def _unary(function: Callable[[Value], Value]) -> Callable[..., Value]:
+    return lambda node, x: function(node.operand(x))
+
+
+def _primitive(name: str) -> Callable[[Value], Value]:
+    return lambda x: ir.apply(name, x)
+
+
+def _rounding(name: str) -> Callable[[Value], Value]:
+    return lambda x: ir.apply(name, x) if x.dtype in FLOATS else x
+
+
+def _truncate(x: Value) -> Value:
+    return ir.where(x < 0, ir.apply("ceil", x), ir.apply("floor", x)) if x.dtype in FLOATS else x
+
+
+_SAME_NAMES = "abs neg exp expm1 log log1p sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh sigmoid erf"
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    **{name: _primitive(name) for name in _SAME_NAMES.split()},
+    **{name: _rounding(name) for name in ("floor", "ceil", "round")},
+    "trunc": _truncate,
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: 1 / ir.apply("sqrt", x),
+    "log2": lambda x: ir.apply("log", x) / math.log(2),
+    "log10": lambda x: ir.apply("log", x) / math.log(10),
+    "sign": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
+}
+for _name, _function in _UNARY.items():
+    op(_name)(_unary(_function))
+
+
+def _arithmetic(function: str) -> Callable[..., Value]:
+    return lambda node, a, b: ir.apply(function, node.operand(a), node.operand(b))
+
+
+op("mul.Tensor mul.Scalar")(_arithmetic("mul"))
+op("fmod.Tensor fmod.Scalar")(_arithmetic("rem"))
+op("maximum max.other")(_arithmetic("max"))
+op("minimum min.other")(_arithmetic("min"))
+
+
+def _scaled(node: Node, x: Argument, alpha: Argument) -> Value:
+    return node.operand(x) if alpha == 1 else node.operand(x) * node.operand(alpha)
+
+
+@op("add.Tensor add.Scalar")
+def add(node: Node, a: Argument, b: Argument, alpha: Argument = 1) -> Value:
+    return node.operand(a) + _scaled(node, b, alpha)
+
+
+@op("sub.Tensor sub.Scalar")
+def subtract(node: Node, a: Argument, b: Argument, alpha: Argument = 1) -> Value:
+    return node.operand(a) - _scaled(node, b, alpha)
+
+
+@op("rsub.Tensor rsub.Scalar")
+def subtract_from(node: Node, a: Argument, b: Argument, alpha: Argument = 1) -> Value:
+    return subtract(node, b, a, alpha)
+
+
+@op("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor true_divide.Scalar")
+def divide(node: Node, a: Argument, b: Argument, rounding_mode: str | None = None) -> Value:
+    if rounding_mode == "floor":
+        return floor_divide(node, a, b)
+    quotient = node.operand(a) / node.operand(b)
+    return _truncate(quotient) if rounding_mode else quotient
+
+
+def _truncated_rest(a: Value, b: Value) -> tuple[Value, Value]:
+    """The remainder with the sign of `a`, and whether that differs from the sign of `b`."""
+    rest = ir.apply("rem", a, b)
+    return rest, ~rest.eq(0) & ir.apply("xor", rest < 0, b < 0)
+
+
+@op("floor_divide floor_divide.Scalar")
+def floor_divide(node: Node, dividend: Argument, divisor: Argument) -> Value:
+    a, b = node.operand(dividend), node.operand(divisor)
+    rest, crosses = _truncated_rest(a, b)
+    # As in Python: 1 // 0.1 is 9, though the rounded quotient is 10.
+    quotient = (a - rest) / b - crosses.cast(a.dtype)
+    return ir.where(b.eq(0), a / b, ir.apply("round", quotient)) if a.dtype in FLOATS else quotient
+
+
+@op("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
+def remainder(node: Node, a: Argument, b: Argument) -> Value:
+    rest, crosses = _truncated_rest(node.operand(a), node.operand(b))
+    return ir.where(crosses, rest + node.operand(b), rest)
+
+
+@op("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
+def power(node: Node, base: Argument, exponent: Argument) -> Value:
+    x = node.operand(base)
+    if exponent in (2, 3):
+        return x * x if exponent == 2 else x * x * x
+    if exponent in (0.5, -0.5):
+        return _UNARY["sqrt" if exponent == 0.5 else "rsqrt"](x)
+    return ir.apply("pow", x, node.operand(exponent))
+
+
+@op("clamp clamp.Tensor clip clip.Tensor clamp_min clamp_min.Tensor")
+def clamp(node: Node, x: Value, low: Argument | None = None, high: Argument | None = None) -> Value:
+    return clip(node.operand(x), *(None if bound is None else node.operand(bound) for bound in (low, high)))
+
+
+@op("clamp_max clamp_max.Tensor")
+def clamp_max(node: Node, x: Value, high: Argument) -> Value:
+    return clamp(node, x, None, high)
+
+
+@op("where.self where.ScalarSelf where.ScalarOther where.Scalar")
+def where(node: Node, condition: Value, a: Argument, b: Argument) -> Value:
+    return ir.where(condition, convert(a, node.dtype), convert(b, node.dtype))
+
+
+@op("masked_fill.Scalar masked_fill.Tensor")
+def masked_fill(node: Node, x: Value, mask: Value, fill: Argument) -> Value:
+    return where(node, mask, fill, x)
+
+
+def _comparison(compare: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    return lambda node, a, b: compare(convert(a, promote(a, b)), convert(b, promote(a, b)))
+
+
+for _name, _compare in {
+    "eq": Value.eq,
+    "ne": lambda a, b: ~a.eq(b),
+    **{name: getattr(Value, f"__{name}__") for name in ("lt", "le", "gt", "ge")},
+}.items():
+    op(f"{_name}.Tensor {_name}.Scalar")(_comparison(_compare))
+
+
+def _bitwise(function: str, dtype: DType | None) -> Callable[..., Value]:
+    return lambda node, *operands: ir.apply(
+        function, *(convert(operand, node.dtype if dtype is None else dtype) for operand in operands)
+    )
+
+
+for _name in ("and", "or", "xor"):
+    op(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar __{_name}__.Tensor __{_name}__.Scalar")(_bitwise(_name, None))
+    op(f"logical_{_name}")(_bitwise(_name, BOOL))
+op("bitwise_not")(_bitwise("not", None))
+op("logical_not")(_bitwise("not", BOOL))
+
+
+@op("isnan")
+def is_nan(node: Node, x: Value) -> Value:
+    return ~x.eq(x)
+
+
+@op("isinf")
+def is_infinite(node: Node, x: Value) -> Value:
+    return ir.apply("abs", x if x.dtype in FLOATS else x.cast(F32)).eq(math.inf)

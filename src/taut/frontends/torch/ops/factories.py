@@ -1,0 +1,98 @@
+"""Tensors made from nothing, copies and conversions."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from taut import ir
+from taut.frontends.torch.registry import Aliasing, Argument, Node, Scalar, convert, op
+from taut.ir import Dim, Value, dims
+from taut.ir.dims import Expr
+from taut.ir.dtypes import F64, DType
+
+
+@op("full")
+def full(node: Node, shape: Sequence[Dim], fill: Argument, dtype: DType | None = None) -> Value:
+    return ir.broadcast(convert(fill, node.dtype), shape)
+
+
+@op("full_like fill.Scalar fill.Tensor")
+def full_like(node: Node, x: Value, fill: Argument, dtype: DType | None = None, memory_format: Any = None) -> Value:
+    return full(node, x.shape, fill)
+
+
+@op("new_full")
+def new_full(node: Node, x: Value, shape: Sequence[Dim], fill: Argument, dtype: DType | None = None) -> Value:
+    return full(node, shape, fill)
+
+
+def _filled(fill: int) -> tuple[Callable[..., Value], ...]:
+    return (
+        lambda node, shape, dtype=None, memory_format=None: full(node, shape, fill),
+        lambda node, x, dtype=None, memory_format=None: full(node, x.shape, fill),
+        lambda node, x, shape, dtype=None: full(node, shape, fill),
+    )
+
+
+for _targets, _fill in {
+    ("zeros empty.memory_format", "zeros_like empty_like zero", "new_zeros new_empty"): 0,
+    ("ones", "ones_like", "new_ones"): 1,
+}.items():
+    for _target, _function in zip(_targets, _filled(_fill), strict=True):
+        op(_target)(_function)
+
+
+@op("scalar_tensor")
+def scalar_tensor(node: Node, number: Argument, dtype: DType | None = None) -> Value:
+    return convert(number, node.dtype)
+
+
+@op("arange")
+def count_to(node: Node, end: Scalar, dtype: DType | None = None) -> Value:
+    return arange(node, 0, end)
+
+
+@op("arange.start arange.start_step")
+def arange(node: Node, start: Any, end: Any, step: Any = 1, dtype: DType | None = None) -> Value:
+    if not any(isinstance(number, Expr) for number in (start, end, step)):
+        count: Dim = math.ceil((end - start) / step)
+    else:
+        count = -((start - end) // step)
+    steps = ir.iota(dims.maximum(count, 0))
+    if any(isinstance(number, float) for number in (start, step)):
+        steps = steps.cast(F64)
+    return steps if (start, step) == (0, 1) else steps * step + start
+
+
+@op("clone lift_fresh_copy _to_copy")
+def clone(node: Node, x: Value, dtype: DType | None = None, memory_format: Any = None) -> Value:
+    return x
+
+
+@op("copy")
+def copy(node: Node, x: Value, source: Argument, non_blocking: bool = False) -> Value:
+    source = convert(source, x.dtype)
+    return ir.broadcast(source.reshape(source.shape[max(source.rank - x.rank, 0) :]), x.shape)
+
+
+def _replaced(node: Node, x: Value, contents: Value, *arguments: Any, **keywords: Any) -> Value:
+    return contents
+
+
+@op("alias detach lift_fresh", Aliasing.ALWAYS, put=_replaced)
+@op("contiguous type_as to.dtype to.dtype_layout to.device to.other", Aliasing.UNLESS_COPIED, put=_replaced)
+def same(node: Node, x: Value, *arguments: Any, **keywords: Any) -> Value:
+    """The importer converts the result to its recorded type."""
+    return x
+
+
+def _triangle(upper: bool) -> Callable[..., Value]:
+    def keep(node: Node, x: Value, diagonal: Dim = 0) -> Value:
+        offsets = ir.iota(x.shape[-1]) - ir.unsqueeze(ir.iota(x.shape[-2]), 1)
+        return ir.where(offsets >= diagonal if upper else offsets <= diagonal, x, 0)
+
+    return keep
+
+
+op("triu")(_triangle(upper=True))
+op("tril")(_triangle(upper=False))

@@ -1,0 +1,94 @@
+"""Reading and writing at indices that are tensors."""
+
+from collections.abc import Sequence
+
+from taut import ir
+from taut.errors import UnsupportedError
+from taut.frontends.torch.registry import Argument, Node, convert, op
+from taut.ir import Value
+from taut.ir.dtypes import BOOL, U8
+from taut.nn.axes import along
+
+
+@op("embedding")
+def embedding(
+    node: Node, table: Value, indices: Value, padding: int = -1, scale_grad: bool = False, sparse: bool = False
+) -> Value:
+    return ir.take(table, indices, 0)
+
+
+@op("index_select")
+def index_select(node: Node, x: Value, dim: int, indices: Value) -> Value:
+    return ir.take(x, indices.reshape((indices.size,)), dim)
+
+
+def _cut_to(x: Value, shape: ir.Shape, except_axis: int | None = None) -> Value:
+    for axis, length in enumerate(shape):
+        if axis != except_axis:
+            ir.require_at_most(length, x.shape[axis], f"indices of shape {list(shape)} are larger than {x}")
+            x = ir.narrow(x, axis, 0, length)
+    return x
+
+
+@op("gather")
+def gather(node: Node, x: Value, dim: int, indices: Value, sparse_grad: bool = False) -> Value:
+    axis = ir.normal_axis(dim, x.rank)
+    return ir.gather(_cut_to(x, indices.shape, axis), [indices], [axis])
+
+
+def _scatter(x: Value, dim: int, indices: Value, source: Argument, combine: str | None) -> Value:
+    axis, updates = ir.normal_axis(dim, x.rank), convert(source, x.dtype)
+    # The indices may be shorter than `x` on any axis, so every coordinate is spelled out.
+    places = [indices if at == axis else along(ir.iota(size), at, x.rank) for at, size in enumerate(indices.shape)]
+    return ir.scatter(x, _cut_to(updates, indices.shape) if updates.rank else updates, places, range(x.rank), combine)
+
+
+op("scatter.src scatter.value")(lambda node, x, dim, indices, source: _scatter(x, dim, indices, source, None))
+op("scatter_add")(lambda node, x, dim, indices, source: _scatter(x, dim, indices, source, "add"))
+
+
+class _Picking:
+    """NumPy's advanced indexing. The indices broadcast to one block of axes, which stands where they did if they
+    are neighbours, and otherwise first. `x` is rearranged so that they do stand there."""
+
+    def __init__(self, x: Value, indices: Sequence[Value | None]) -> None:
+        given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        if any(index.dtype in (BOOL, U8) for index in given.values()):
+            raise UnsupportedError("it indexes with a mask, so its size depends on the data. Use torch.where.")
+        others = [axis for axis in range(x.rank) if axis not in given]
+        start = min(given) if max(given) - min(given) == len(given) - 1 else 0
+        self.order = [*others[:start], *given, *others[start:]]
+        before, after = (tuple(x.shape[axis] for axis in part) for part in (others[:start], others[start:]))
+        block = ir.broadcast_shapes(*(index.shape for index in given.values()))
+        rank = max(len(block), len(given))
+        self.x = x.transpose(self.order).reshape(
+            (*before, *(x.shape[axis] for axis in given), *(1,) * (rank - len(given)), *after)
+        )
+        self.indices = [
+            index.reshape((*(1,) * (start + rank - index.rank), *index.shape, *(1,) * len(after)))
+            for index in given.values()
+        ]
+        self.axes = range(start, start + len(given))
+        self.shape = (*before, *block, *after)
+        self.padded_shape = (*before, *(1,) * (rank - len(block)), *block, *after)
+
+
+@op("index.Tensor _unsafe_index.Tensor")
+def index(node: Node, x: Value, indices: Sequence[Value | None]) -> Value:
+    picking = _Picking(x, indices)
+    return ir.gather(picking.x, picking.indices, picking.axes).reshape(picking.shape)
+
+
+@op("index_put")
+def index_put(node: Node, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False) -> Value:
+    values, mask = values.cast(x.dtype), indices[-1]
+    if mask is not None and mask.dtype == BOOL and not any(indices[:-1]) and values.size == 1:
+        mask = mask.reshape(mask.shape + (1,) * (x.rank - len(indices) + 1 - mask.rank))
+        return ir.where(mask, x + values.reshape(()) if accumulate else values.reshape(()), x)
+    picking = _Picking(x, indices)
+    values = values.reshape(values.shape[max(values.rank - len(picking.shape), 0) :])
+    updates = ir.broadcast(values, picking.shape).reshape(picking.padded_shape)
+    result = ir.scatter(picking.x, updates, picking.indices, picking.axes, "add" if accumulate else None)
+    return result.reshape([x.shape[axis] for axis in picking.order]).transpose(
+        [picking.order.index(axis) for axis in range(x.rank)]
+    )

@@ -1,0 +1,170 @@
+"""Products, attention and normalisation."""
+
+import math
+from collections.abc import Sequence
+
+from taut import ir
+from taut.errors import UnsupportedError
+from taut.frontends.torch.ops.shapes import fixed
+from taut.frontends.torch.registry import Node, op
+from taut.ir import Dim, Value, dims
+from taut.ir.dtypes import BOOL, F32, F64
+from taut.nn import norms
+
+_TRAINING = "it normalises by the batch and updates its statistics, as in training. Call .eval() before exporting."
+
+
+@op("matmul mm bmm mv dot")
+def matmul(node: Node, a: Value, b: Value) -> Value:
+    return ir.widen(a) @ b
+
+
+@op("linear")
+def linear(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    return norms.affine(matmul(node, x, weight.transpose(range(weight.rank)[::-1])), None, bias)
+
+
+@op("addmm baddbmm")
+def add_product(node: Node, bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
+    """With a `beta` of 0, not even a NaN in `bias` counts."""
+    product = matmul(node, a, b)
+    product = product if alpha == 1 else product * alpha
+    return product if beta == 0 else product + (node.operand(bias) if beta == 1 else node.operand(bias) * beta)
+
+
+@op("scaled_dot_product_attention")
+def attention(
+    node: Node,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    dropout: float = 0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Value:
+    if dropout:
+        raise UnsupportedError("it drops weights at random, as in training. Call .eval() before exporting.")
+    if q.dtype == F64:
+        raise UnsupportedError("attention is computed in float32. Convert the model with .float().")
+    rank = max(q.rank, k.rank, v.rank)
+    q, k, v = (ir.with_rank(tensor, max(rank, 4)) for tensor in (q, k, v))
+    batch = ir.broadcast_shapes(*(tensor.shape[:-3] for tensor in (q, k, v)))
+    (kv_heads,) = ir.broadcast_shapes(k.shape[-3:-2], v.shape[-3:-2])
+    heads = kv_heads if q.shape[-3] == 1 else q.shape[-3]
+
+    def flat(x: Value, *last: Dim) -> Value:
+        return ir.broadcast(x, (*batch, *last)).reshape((dims.product(batch), *last))
+
+    if mask is not None:
+        mask = ir.where(mask, ir.constant(0, F32), -math.inf) if mask.dtype == BOOL else mask.cast(F32)
+    mixed = ir.attention(
+        flat(q, heads, *q.shape[-2:]),
+        flat(k, kv_heads, *k.shape[-2:]),
+        flat(v, kv_heads, *v.shape[-2:]),
+        fixed(q.shape[-1], "depth") ** -0.5 if scale is None else scale,
+        mask and flat(mask, heads, q.shape[-2], k.shape[-2]),
+        causal=0 if is_causal else None,
+    )
+    mixed = mixed.reshape((*batch, *mixed.shape[1:]))
+    if mask is not None:
+        # PyTorch gives zeros, not NaN, for a query that sees no key.
+        blind = ir.reduce("max", mask, [-1]).eq(-math.inf)
+        mixed = mixed if blind.data is not None and not blind.data.any() else ir.where(blind, 0, mixed)
+    return mixed.reshape(mixed.shape[-rank:])
+
+
+@op("layer_norm native_layer_norm")
+def layer_norm(
+    node: Node,
+    x: Value,
+    shape: Sequence[Dim],
+    weight: Value | None = None,
+    bias: Value | None = None,
+    epsilon: float = 1e-5,
+    cudnn: bool = True,
+) -> Value:
+    return norms.layer_norm(x, weight, bias, epsilon, range(-len(shape), 0))
+
+
+@op("rms_norm")
+def rms_norm(
+    node: Node, x: Value, shape: Sequence[Dim], weight: Value | None = None, epsilon: float | None = None
+) -> Value:
+    if epsilon is None:
+        epsilon = 2.0**-52 if x.dtype == F64 else 2.0**-23
+    return norms.rms_norm(x, weight, epsilon, range(-len(shape), 0))
+
+
+@op("group_norm")
+def group_norm(
+    node: Node,
+    x: Value,
+    groups: int,
+    weight: Value | None = None,
+    bias: Value | None = None,
+    epsilon: float = 1e-5,
+    cudnn: bool = True,
+) -> Value:
+    return norms.group_norm(x, groups, weight, bias, epsilon)
+
+
+@op("native_group_norm")
+def native_group_norm(
+    node: Node, x: Value, weight: Value, bias: Value, batch: Dim, channels: Dim, space: Dim, groups: int, epsilon: float
+) -> Value:
+    return norms.group_norm(x, groups, weight, bias, epsilon)
+
+
+@op("batch_norm native_batch_norm _native_batch_norm_legit")
+def batch_norm(
+    node: Node,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    average: Value | None,
+    variance: Value | None,
+    training: bool,
+    momentum: float,
+    epsilon: float,
+    cudnn: bool = True,
+) -> Value:
+    if average is None or variance is None:
+        scale, shift = (vector and norms.per_channel(vector, x) for vector in (weight, bias))
+        return norms.layer_norm(x, scale, shift, epsilon, [0, *range(2, x.rank)])
+    if training:
+        raise UnsupportedError(_TRAINING)
+    return norms.batch_norm(x, weight, bias, average, variance, epsilon)
+
+
+@op("_native_batch_norm_legit_no_training")
+def frozen_batch_norm(
+    node: Node, x: Value, weight: Value, bias: Value, average: Value, variance: Value, momentum: float, epsilon: float
+) -> Value:
+    return norms.batch_norm(x, weight, bias, average, variance, epsilon)
+
+
+@op("_native_batch_norm_legit.no_stats")
+def own_batch_norm(
+    node: Node, x: Value, weight: Value, bias: Value, training: bool, momentum: float, epsilon: float
+) -> Value:
+    return batch_norm(node, x, weight, bias, None, None, training, momentum, epsilon)
+
+
+@op("instance_norm")
+def instance_norm(
+    node: Node,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    average: Value | None,
+    variance: Value | None,
+    own_statistics: bool,
+    momentum: float,
+    epsilon: float,
+    cudnn: bool = True,
+) -> Value:
+    if average is None:
+        return norms.group_norm(x, x.shape[1], weight, bias, epsilon)
+    return batch_norm(node, x, weight, bias, average, variance, own_statistics, momentum, epsilon)

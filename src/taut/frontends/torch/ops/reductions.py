@@ -1,0 +1,136 @@
+"""Reductions, running sums and sorting."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from taut import ir
+from taut.frontends.torch.registry import Node, op
+from taut.ir import Dim, Value, dims
+from taut.ir.dtypes import BOOL, DType
+from taut.nn import norms
+from taut.nn.axes import along
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def _over(x: Value, dim: Axes, keepdim: bool, reduce: Callable[[Value, list[int]], Value]) -> Value:
+    """No axes means all of them."""
+    axes = [] if x.rank == 0 else [dim] if isinstance(dim, int) else list(dim or range(x.rank))
+    result = reduce(x, axes)
+    return result if keepdim else ir.squeeze(result, *axes)
+
+
+def _reduction(function: str) -> Callable[..., Value]:
+    return lambda node, x, dim=None, keepdim=False, dtype=None: _over(
+        node.operand(x), dim, keepdim, lambda wide, axes: ir.reduce(function, wide, axes)
+    )
+
+
+def _truth(function: str) -> Callable[..., Value]:
+    return lambda node, x, dim=None, keepdim=False: (
+        x.cast(BOOL) if dim == [] else _reduction(function)(node, x.cast(BOOL), dim, keepdim)
+    )
+
+
+op("sum sum.dim_IntList")(_reduction("add"))
+op("prod prod.dim_int")(_reduction("mul"))
+op("amax max")(_reduction("max"))
+op("amin min")(_reduction("min"))
+op("any any.dim any.dims")(_truth("max"))
+op("all all.dim all.dims")(_truth("min"))
+
+
+@op("mean mean.dim")
+def mean(node: Node, x: Value, dim: Axes = None, keepdim: bool = False, dtype: DType | None = None) -> Value:
+    return _over(node.operand(x), dim, keepdim, norms.mean)
+
+
+@op("var.correction")
+def variance(node: Node, x: Value, dim: Axes = None, correction: float | None = None, keepdim: bool = False) -> Value:
+    def reduce(wide: Value, axes: list[int]) -> Value:
+        count = node.operand(dims.product(wide.shape[axis] for axis in axes))
+        centred = wide - norms.mean(wide, axes)
+        freedom = ir.apply("max", count - (1 if correction is None else correction), 0)
+        return ir.reduce("add", centred * centred, axes) / freedom
+
+    return _over(node.operand(x), dim, keepdim, reduce)
+
+
+@op("var.dim")
+def variance_along(node: Node, x: Value, dim: Axes, unbiased: bool = True, keepdim: bool = False) -> Value:
+    return variance(node, x, dim, int(unbiased), keepdim)
+
+
+@op("var")
+def variance_of_all(node: Node, x: Value, unbiased: bool = True) -> Value:
+    return variance(node, x, None, int(unbiased))
+
+
+def _root_of(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda *arguments, **keywords: ir.apply("sqrt", function(*arguments, **keywords))
+
+
+op("std.correction")(_root_of(variance))
+op("std.dim")(_root_of(variance_along))
+op("std")(_root_of(variance_of_all))
+
+
+@op("linalg_vector_norm")
+def vector_norm(
+    node: Node, x: Value, power: float = 2, dim: Axes = None, keepdim: bool = False, dtype: DType | None = None
+) -> Value:
+    def reduce(wide: Value, axes: list[int]) -> Value:
+        if math.isinf(power):
+            return ir.reduce("max" if power > 0 else "min", ir.apply("abs", wide), axes)
+        if power == 0:
+            return ir.reduce("add", (~wide.eq(0)).cast(wide.dtype), axes)
+        total = ir.reduce("add", norms.lp_power(wide, power), axes)
+        return norms.lp_root(total, power) if power > 0 else ir.apply("pow", total, 1 / power)
+
+    return _over(node.operand(x), dim, keepdim, reduce)
+
+
+def _extreme(function: str) -> Callable[..., tuple[Value, Value]]:
+    def value_and_place(node: Node, x: Value, dim: int | None = None, keepdim: bool = False) -> tuple[Value, Value]:
+        if dim is None or x.rank == 0:
+            best, place = value_and_place(node, x.reshape((x.size,)), 0)
+            return (ir.with_rank(best, x.rank), ir.with_rank(place, x.rank)) if keepdim else (best, place)
+        axis = ir.normal_axis(dim, x.rank)
+        best, places = ir.reduce(function, x, [axis]), along(ir.iota(x.shape[axis]), axis, x.rank)
+        # NaN wins the reduction, but equals nothing.
+        place = ir.reduce("min", ir.where(x.eq(best) | ~x.eq(x), places, x.shape[axis]), [axis])
+        return (best, place) if keepdim else (ir.squeeze(best, axis), ir.squeeze(place, axis))
+
+    return value_and_place
+
+
+def _place_of(function: str) -> Callable[..., Value]:
+    return lambda node, x, dim=None, keepdim=False: _extreme(function)(node, x, dim, keepdim)[1]
+
+
+for _function in ("max", "min"):
+    op(f"{_function}.dim")(_extreme(_function))
+    op(f"arg{_function}")(_place_of(_function))
+
+op("cumsum")(lambda node, x, dim, dtype=None: ir.scan("add", node.operand(x), dim))
+op("cumprod")(lambda node, x, dim, dtype=None: ir.scan("mul", node.operand(x), dim))
+
+
+@op("topk")
+def top_k(
+    node: Node, x: Value, count: Dim, dim: int = -1, largest: bool = True, ordered: bool = True
+) -> tuple[Value, Value]:
+    ir.require_at_most(count, x.shape[dim], f"axis {dim} of {x} has fewer than {count} elements")
+    places = ir.narrow(ir.argsort(x, dim, largest), dim, 0, count)
+    return ir.gather(x, [places], [dim]), places
+
+
+@op("sort sort.stable")
+def sort(node: Node, x: Value, dim: int = -1, descending: bool = False, stable: bool = False) -> tuple[Value, Value]:
+    return top_k(node, x, x.shape[dim], dim, descending)
+
+
+@op("argsort")
+def argsort(node: Node, x: Value, dim: int = -1, descending: bool = False) -> Value:
+    return ir.argsort(x, dim, descending)

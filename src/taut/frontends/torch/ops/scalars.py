@@ -1,0 +1,100 @@
+"""Python's arithmetic on sizes, and the assertions that a trace makes."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from taut import ir
+from taut.errors import UnsupportedError
+from taut.frontends.torch import sizes
+from taut.frontends.torch.registry import Argument, Node, convert, op
+from taut.ir import Dim, Value, dims
+from taut.ir.dims import Expr
+from taut.ir.dtypes import BOOL, F64, I32
+
+
+def _binary(name: str) -> Callable[..., Argument]:
+    def evaluate(node: Node, a: Argument, b: Argument) -> Argument:
+        if isinstance(a, int | float) and isinstance(b, int | float):
+            result: float = {"min": min, "max": max}.get(name, getattr(operator, name, None))(a, b)  # type: ignore[misc]
+            return result
+        if isinstance(a, int | Expr) and isinstance(b, int | Expr) and name in sizes.BINARY:
+            return sizes.BINARY[name](a, b)
+        if name not in ("add", "sub", "mul", "truediv", "pow", "min", "max"):
+            raise UnsupportedError("it needs whole numbers, or sizes that are pinned")
+        return ir.apply(name.removeprefix("true"), convert(a, F64), convert(b, F64))
+
+    return evaluate
+
+
+for _name in (*sizes.BINARY, "truediv"):
+    op(_name, prefix="torch.sym_" if _name in ("min", "max") else "_operator.")(_binary(_name))
+
+
+@op("neg", prefix="_operator.")
+def negative(node: Node, a: Argument) -> Argument:
+    return -a
+
+
+@op("and_", prefix="_operator.")
+def both(node: Node, a: Dim, b: Dim) -> Dim:
+    return dims.minimum(_condition(a), _condition(b))
+
+
+@op("or_", prefix="_operator.")
+def either(node: Node, a: Dim, b: Dim) -> Dim:
+    return dims.maximum(_condition(a), _condition(b))
+
+
+def _condition(dim: Dim) -> Dim:
+    if dims.lower(dim) < 0 or dims.upper(dim) > 1:
+        raise UnsupportedError("it works on the bits of a size")
+    return dim
+
+
+@op("sym_not", prefix="torch.")
+def opposite(node: Node, a: Dim) -> Dim:
+    return 1 - a
+
+
+@op("sym_float", prefix="torch.")
+def as_float(node: Node, a: Argument) -> Argument:
+    return float(a) if isinstance(a, int | float) else convert(a, F64)
+
+
+@op("_sym_sqrt", prefix="torch.")
+def root(node: Node, a: Argument) -> Argument:
+    return math.sqrt(a) if isinstance(a, int | float) else ir.apply("sqrt", convert(a, F64))
+
+
+@op("math.trunc torch.sym_int", prefix="")
+def truncate(node: Node, a: Argument) -> Dim:
+    if isinstance(a, Value):
+        raise UnsupportedError("it rounds a fraction of a size that varies. Pin that size, or use // in the model.")
+    return a if isinstance(a, Expr) else int(a)
+
+
+@op("sym_size.int")
+def size(node: Node, x: Value, dim: int) -> Dim:
+    return x.shape[dim]
+
+
+@op("sym_numel")
+def element_count(node: Node, x: Value) -> Dim:
+    return x.size
+
+
+@op("_assert_scalar")
+def assert_scalar(node: Node, holds: Dim, message: str) -> None:
+    ir.require_at_most(1, holds, message)
+
+
+@op("_assert_async _assert_async.msg")
+def assert_tensor(node: Node, holds: Value, message: str = "") -> None:
+    ir.measure(holds.cast(BOOL).cast(I32), 1, 1)
+
+
+@op("_assert_tensor_metadata")
+def assert_metadata(node: Node, *arguments: Any, **keywords: Any) -> None:
+    """The importer already holds every tensor to its recorded type."""

@@ -1,0 +1,85 @@
+"""The table of operators, and the view of a node that each is given."""
+
+import enum
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from taut import ir
+from taut.frontends.torch.schema import Recorded
+from taut.ir import Value
+from taut.ir.dims import Expr
+from taut.ir.dtypes import BOOL, F32, HALVES, I32, DType
+
+Scalar: TypeAlias = float | Expr
+Argument: TypeAlias = Value | Scalar
+
+
+@dataclass(frozen=True)
+class Node:
+    """PyTorch records the type of every result, so its promotion rules are already applied."""
+
+    source: Recorded | None  # of the first argument
+    result: Recorded | None  # of the first result
+
+    @property
+    def dtype(self) -> DType:
+        assert self.result, "the node has no tensor for a result"
+        return self.result.dtype
+
+    def operand(self, argument: Argument) -> Value:
+        """`argument`, in the type that the result is computed in. The importer converts the result back."""
+        wide = F32 if self.dtype in HALVES else I32 if self.dtype == BOOL else self.dtype
+        return convert(argument, self.dtype).cast(wide) if isinstance(argument, Value) else convert(argument, wide)
+
+
+def convert(argument: Argument, dtype: DType) -> Value:
+    if isinstance(argument, Value):
+        return argument.cast(dtype)
+    return (ir.sizes(argument) if isinstance(argument, Expr) else ir.constant(np.asarray(argument))).cast(dtype)
+
+
+class Aliasing(enum.Enum):
+    """Whether the results share memory with the first argument, which matters once either is changed in place."""
+
+    NEVER = enum.auto()
+    ALWAYS = enum.auto()
+    UNLESS_COPIED = enum.auto()  # PyTorch copies if it must, by the type and the strides
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`function` takes the node and then ATen's arguments. `put`, for a view, takes the view's new contents too."""
+
+    function: Callable[..., Any]
+    aliasing: Aliasing = Aliasing.NEVER
+    put: Callable[..., Value] | None = None
+    in_place: bool = False
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+OPERATORS: dict[str, Operator] = {}
+
+
+def op(
+    targets: str, aliasing: Aliasing = Aliasing.NEVER, put: Callable[..., Value] | None = None, prefix: str = "aten."
+) -> Callable[[_Function], _Function]:
+    """`targets` are separated by spaces. ATen's overload is named unless it is the default."""
+
+    def register(function: _Function) -> _Function:
+        OPERATORS.update({prefix + target: Operator(function, aliasing, put) for target in targets.split()})
+        return function
+
+    return register
+
+
+def find(target: str) -> Operator | None:
+    """An in-place variant is its functional one, with the result written back."""
+    target = target.removesuffix(".default")
+    if target in OPERATORS:
+        return OPERATORS[target]
+    functional = re.sub(r"^aten\.__i(\w+__)", r"aten.__\1", re.sub(r"^(aten\.\w*[^_])_(\.|$)", r"\1\2", target))
+    return replace(OPERATORS[functional], in_place=True) if functional in OPERATORS else None

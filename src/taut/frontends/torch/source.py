@@ -1,0 +1,135 @@
+"""An exported program that has been read and checked."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taut import ir
+from taut.errors import ModelError, OptionError, UnsupportedError
+from taut.frontends.source import Declared
+from taut.frontends.torch import archive, importer
+from taut.frontends.torch.aliases import Tensor
+from taut.frontends.torch.dimensions import Dimensions
+from taut.frontends.torch.schema import Name, blame, only_item, parse_argument, parse_graph
+from taut.ir import Module, Port, Shape, Value
+
+_STATEFUL = (
+    "it changes the model's own tensor {!r}. Call .eval() before exporting, "
+    "or make that tensor an input and an output and join them with state=."
+)
+
+
+def read(model: Any) -> "TorchSource":
+    """`model` is the path of a .pt2 file, or a `torch.export.ExportedProgram`."""
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    place = str(path or "the program")
+    with blame(place):
+        if path:
+            return TorchSource(*archive.read_file(path), place, (path,))
+        from taut.frontends.torch import live
+
+        return TorchSource(*live.serialize(model), place, ())
+
+
+class TorchSource:
+    def __init__(
+        self, document: dict[str, Any], weights: Mapping[str, np.ndarray], place: str, files: tuple[Path, ...]
+    ) -> None:
+        self.files, self._place = files, place
+        module = document["graph_module"]
+        self._graph = parse_graph(module["graph"])
+        importer.require_supported(self._graph)
+
+        self._stored: dict[str, tuple[str, np.ndarray]] = {}
+        inputs = {}
+        for kind, spec in map(only_item, module["signature"]["input_specs"]):
+            if kind in ("parameter", "buffer", "tensor_constant"):
+                if (stored := spec[f"{kind}_name"]) not in weights:
+                    raise ModelError(f"the archive lacks the tensor {stored!r}")
+                self._stored[spec["arg"]["name"]] = (stored, weights[stored])
+            elif kind == "user_input" and "as_tensor" in spec["arg"]:
+                name = parse_argument(spec["arg"]).text
+                inputs[name] = self._graph.tensors[name]
+            elif kind != "constant_input":
+                raise UnsupportedError(f"its input {json.dumps(spec)} is not a tensor. Pass a tensor in its place.")
+        self._dimensions = Dimensions(inputs, document["range_constraints"], document.get("guards_code") or ())
+        self._output_places = self._find_outputs(module)
+        outputs = {name: self._graph.tensors[self._graph.outputs[at].text] for name, at in self._output_places.items()}
+        self.inputs, self.outputs = (
+            tuple(
+                Declared(name, tensor.dtype, self._dimensions.declared(name, tensor)) for name, tensor in side.items()
+            )
+            for side in (inputs, outputs)
+        )
+        self.bounds: Mapping[str, tuple[int, int]] = self._dimensions.bounds()
+
+    def build(
+        self, shapes: Mapping[str, Shape], constants: Mapping[str, np.ndarray], state: Mapping[str, str]
+    ) -> Module:
+        dtypes = {declared.name: declared.dtype for declared in self.inputs}
+        order = [*(name for name in dtypes if name not in constants and name not in state.values()), *state.values()]
+        parameters = {name: ir.parameter(dtypes[name], shapes[name]) for name in order}
+        frozen = {name: ir.constant(array, dtypes[name]) for name, array in constants.items()}
+        with blame(self._place), ir.recording() as effects:
+            results = self._run(parameters | frozen)
+            next_state = [_next_state(name, results.pop(name), parameters[fed]) for name, fed in state.items()]
+        graph = ir.Graph(tuple(parameters.values()), (*results.values(), *next_state), tuple(effects))
+        ports, split = _ports(parameters), len(parameters) - len(state)
+        return Module(graph, ports[:split], _ports(results), ports[split:])
+
+    def _run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        self._dimensions.require({name: value.shape for name, value in inputs.items()})
+        tensors = {name: Tensor(value) for name, value in inputs.items()}
+        for name, (stored, array) in self._stored.items():
+            tensors[name] = Tensor(ir.constant(array))
+            tensors[name].family.frozen = _STATEFUL.format(stored)
+        arguments = [tensors[item.text] if isinstance(item, Name) else item for item in self._graph.inputs]
+        results = importer.run(self._graph, arguments)
+        return {name: results[place].read() for name, place in self._output_places.items()}
+
+    def _find_outputs(self, module: dict[str, Any]) -> dict[str, int]:
+        """Where each output is among the graph's. They are named by the keys of a returned dict, or else numbered."""
+        places = []
+        for place, (kind, spec) in enumerate(map(only_item, module["signature"]["output_specs"])):
+            if kind == "user_output":
+                places.append(place)
+            elif kind != "user_input_mutation":
+                raise UnsupportedError(_STATEFUL.format(spec.get("buffer_name") or spec.get("parameter_name") or kind))
+        paths = list(_leaf_paths(json.loads(module["module_call_graph"][0]["signature"]["out_spec"])[1]))
+        names = ["_".join(map(str, path if path and isinstance(path[0], str) else ("output", *path))) for path in paths]
+        if len(set(names)) != len(places):
+            names = [f"output_{index}" for index in range(len(places))]
+        found = {name: at for name, at in zip(names, places, strict=True) if self._graph.outputs[at] is not None}
+        for name, place in found.items():
+            if not isinstance(item := self._graph.outputs[place], Name) or item.text not in self._graph.tensors:
+                raise UnsupportedError(f"its output {name!r} is not a tensor. Return a tensor in its place.")
+        if not found:
+            raise ModelError("it returns no tensor")
+        return found
+
+
+def _leaf_paths(tree: dict[str, Any]) -> Iterator[tuple[str | int, ...]]:
+    if tree["type"] is None:
+        yield ()
+    children = tree["children_spec"]
+    try:
+        keys = json.loads(tree["context"])
+    except (TypeError, ValueError):
+        keys = None
+    named = isinstance(keys, list) and len(keys) == len(children) and all(isinstance(key, str) for key in keys)
+    for key, child in zip(keys if named else range(len(children)), children, strict=True):
+        yield from ((key, *path) for path in _leaf_paths(child))
+
+
+def _ports(values: Mapping[str, Value]) -> tuple[Port, ...]:
+    return tuple(Port(name, value.dtype, value.shape) for name, value in values.items())
+
+
+def _next_state(name: str, output: Value, state: Value) -> Value:
+    if (output.dtype, output.shape) != (state.dtype, state.shape):
+        raise OptionError(f"output {name!r} is {output}, so it cannot feed an input that is {state}")
+    return output

@@ -1,0 +1,181 @@
+"""ATen's operators against PyTorch. An export is slow, so each covers a family."""
+
+import pytest
+import torch
+from support.torch_programs import assert_agrees, build, check, export
+from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
+
+from taut.errors import UnsupportedError
+from taut.frontends.torch import read
+
+
+def random(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def unary(x):
+    names = "abs neg exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh"
+    names += " atanh sigmoid erf floor ceil round trunc square reciprocal sign isnan isinf"
+    functions = "relu relu6 silu mish hardswish hardsigmoid logsigmoid gelu hardtanh leaky_relu elu softplus glu"
+    return (
+        [getattr(torch, name)(x) for name in names.split()],
+        [getattr(F, name)(x * 4) for name in functions.split()],
+        [F.gelu(x, approximate="tanh"), F.softplus(x, 2, 1), F.prelu(x, x[0]), x.softmax(0), x.log_softmax(-1)],
+        [x**2, x**3, x**-0.5, x**1.7, 2**x, x.clamp(max=0.1), x.clamp(x[0], x[1]), x.tril(-1), x.triu(1)],
+    )
+
+
+def promotion(x):
+    n, b = (x * 9).int() * 2 + 1, x > 0
+    wide = torch.tensor(0.1, dtype=torch.float64)
+    return (
+        [n / 2, n // 4, n % -4, n.fmod(4), n + 0.5, n * x, b + b, b * n, b * 2.5, 1 - n, n.sqrt(), n.floor(), n**2],
+        [x // 0.1, x % -0.3, torch.div(n, 4, rounding_mode="trunc"), x.add(n, alpha=2), x * wide, n * wide],
+        [n > 0.5, n == 3.5, (x * 0 + 0.1) == wide, n.byte() > n.char(), b != n, x.half() <= x, x.half() + 1],
+        [b & ~b.flip(0), n | 6, n ^ n[0], torch.logical_or(x.relu(), b), torch.where(b, n, 0.5), x.maximum(n)],
+        [x.masked_fill(b, -torch.inf), b.sum(), n.sum(0), b.cumsum(1), x.long(), x.type_as(n), n.byte() + 200],
+    )
+
+
+def reductions(x):
+    return (
+        [x.sum(), x.sum((0, 2), True), x.mean(-1), x.prod(1), x.amax((0, 1)), x.min(), x.max(1), x.min(0, True)],
+        [x.argmax(), x.relu().argmin(1), x.argmax(keepdim=True), (x > 1).any(1), (x > -1).all(), x.cumprod(2)],
+        [x.var(), x.var(1, False), x.std((0, 1), correction=2), x.std(-1), F.normalize(x), x.topk(2), x.sort(1, True)],
+        [torch.linalg.vector_norm(x, power, 1) for power in (0, 1, 3, -1, torch.inf)],
+    )
+
+
+def shapes(x):
+    return (
+        [x.flatten(1), x.unflatten(2, (2, -1)), x[None, :, 1:2].squeeze(), x.squeeze(0), x.permute(2, 0, 1), x.mT],
+        [x[:, -2:], x[..., 1::3], x[:, 5:], x[-1], x[0].T, x.narrow(2, -3, 2), x[:1].expand(2, 5, -1, -1)],
+        [x.split(3, 2), x.split([1, 2], 1), x.chunk(2, 1), x.unbind(), x.unfold(2, 2, 2), x.movedim(0, -1)],
+        [
+            torch.cat([x, x.int()], 1),
+            torch.stack([x, -x], -1),
+            x.repeat(2, 1, 2, 1),
+            x.roll((1, -2), (1, 2)),
+            x.roll(5),
+        ],
+        [F.pad(x, (1, -2, 2, 0), value=3), *(F.pad(x, (2, 3), mode) for mode in ("reflect", "replicate", "circular"))],
+        [torch.arange(1, 2, 0.3), torch.arange(7, 0, -2), x.new_full((2,), 4), torch.ones_like(x, dtype=torch.bool)],
+    )
+
+
+def indexing(x):
+    i, j = torch.tensor([[1], [0], [-1]]), torch.tensor([2, 0])
+    order = x.argsort(2)[:, :2, :3]
+    written, masked = x.clone(), x.clone()
+    written[i[:2], :, j] = x[0, :, 0]
+    masked[:, x[0] > 0] = 7
+    return (
+        [x[i], x[:, i, j], x[i, :, j], x[j // 2, j, j], x[..., j], x.index_select(1, j), F.embedding(j, x[0])],
+        [x.gather(2, order), x.scatter(2, order, -x), x.scatter(2, order, 5), x.scatter_add(2, order // 2, x)],
+        [written, masked, x.index_put((j * 0,), x[0], accumulate=True)],
+    )
+
+
+def in_place(x):
+    y = x * 1
+    row, flat, turned, copy = y[1], y.reshape(-1), y.transpose(0, 2), y.clone()
+    before = row + 0
+    y.relu_()
+    row += 1
+    turned[::2] *= 3
+    flat[3:9].zero_()
+    y[:, 0] = x[:, 1]
+    y.chunk(2, 2)[1].sigmoid_()
+    y.contiguous().float().sub_(2)
+    y.double().add_(100)
+    turned.contiguous().add_(100)
+    with torch.no_grad():
+        y.masked_fill_(x > 1, 9)
+    x += 1
+    return y, row, flat, turned, copy, before, x * 2
+
+
+def images(x):
+    w, line = x.flatten()[: 4 * 2 * 6].reshape(4, 2, 2, 3), x[:, :, 0]
+    channel = x[0, :, 0, 0]
+    return (
+        [F.conv2d(x, w, channel, 2, 1, 1, 2), F.conv2d(x[0], w, padding="same", dilation=(1, 2), groups=2)],
+        [F.conv1d(line, w[:, :, 0], groups=2), F.conv_transpose2d(x, w, channel, 2, 1, 1, 2), F.pixel_shuffle(x, 2)],
+        [F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.max_pool2d(x, 2, return_indices=True), F.max_pool1d(line, 2)],
+        [F.avg_pool2d(x, 3, 2, 1, True), F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 2, divisor_override=3)],
+        [F.adaptive_avg_pool2d(x, size) for size in (1, (3, 4), (1, 11))],
+        [F.interpolate(x, (9, 5), mode=mode) for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")],
+        [F.interpolate(x, scale_factor=1.7, mode=mode) for mode in ("nearest", "bilinear", "bicubic")],
+        [F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True), F.interpolate(line, 3, mode="linear")],
+        [F.group_norm(x, 2, channel, -channel), F.instance_norm(x), F.layer_norm(x, (7, 8)), F.rms_norm(x, (8,))],
+        [F.batch_norm(x, channel, channel.abs(), channel), F.batch_norm(x, None, None, training=True)],
+    )
+
+
+def products(x):
+    attend, keys, matrix = F.scaled_dot_product_attention, x[:, :2, :5], x[0, 0]
+    mask = (x[:, :1, :, :7] > 0).tril(-1)  # the first query sees nothing
+    return (
+        [attend(x, x, x, mask), attend(x, x, -x, matrix[:, :7], scale=0.2), attend(matrix, matrix, matrix[:, :3])],
+        [attend(x, keys, keys, is_causal=True, enable_gqa=True), attend(x[None], x[:1], x[:1])],
+        [x @ matrix.T, x @ matrix[0], F.linear(x, matrix, matrix[:, 0])],
+        [torch.addmm(matrix[:, 0], matrix, matrix.T, beta=2, alpha=3), torch.bmm(x[0], x[1].mT)],
+    )
+
+
+FAMILIES = {
+    unary: (3, 4),
+    promotion: (3, 4),
+    **dict.fromkeys((reductions, shapes, indexing, in_place), (2, 3, 4)),
+    **dict.fromkeys((images, products), (2, 4, 7, 8)),
+}
+
+
+@pytest.mark.parametrize("function", FAMILIES)
+def test_a_saved_program_agrees_with_pytorch(function, tmp_path):
+    x = random(*FAMILIES[function])
+    torch.export.save(export(lambda x: tree_leaves(function(x)), x), tmp_path / "model.pt2")
+    assert_agrees(build(read(tmp_path / "model.pt2")), function, x)
+
+
+@pytest.mark.parametrize("function", [in_place, images, products])
+def test_core_aten_agrees_with_pytorch(function):
+    x = random(*FAMILIES[function])
+    assert_agrees(build(read(export(function, x).run_decompositions())), function, x)
+
+
+def test_a_program_in_memory_is_decomposed_only_where_it_must_be():
+    def function(x):
+        return torch.einsum("abij,abkj->abik", F.scaled_dot_product_attention(x, x, x), x).logsumexp(-1).max(0)
+
+    x = random(2, 2, 3, 4)
+    module = build(read(export(function, x)))
+    assert "attention" in {node.op for node in module.graph.nodes}
+    assert_agrees(module, function, x)
+
+
+@pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU])
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+def test_recurrent_layers_agree_with_pytorch(layer):
+    torch.manual_seed(0)
+    check(layer(4, 3, num_layers=2, bidirectional=True, batch_first=True), random(2, 5, 4))
+
+
+def test_a_condition_picks_its_branch_at_run_time():
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y * 2, (x,))
+
+    module = build(read(export(function, random(3))))
+    for x in (torch.ones(3), -torch.ones(3)):
+        assert_agrees(module, lambda x: x.sin() if x.sum() > 0 else x * 2, x)
+
+
+def test_a_change_through_what_may_be_a_copy_is_refused():
+    def function(x):
+        y = x * 1
+        y[:, :2].reshape(3, 2, 1).add_(1)
+        return y
+
+    with pytest.raises(UnsupportedError, match="share memory"):
+        build(read(export(function, random(3, 4))))
