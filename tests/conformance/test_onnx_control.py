@@ -45,7 +45,7 @@ def test_a_branch_is_chosen_at_run_time_even_when_sizes_differ(flag, shapes, oth
 def test_branches_of_different_ranks_name_the_input_to_freeze():
     feeds = {"flag": np.array(True), "x": X}
     model = branching(make_node("Relu", ["x"], ["a"]), make_node("ReduceMax", ["x"], ["b"], keepdims=0), feeds)
-    with pytest.raises(UnsupportedError, match=r"\(If\).*--constant.*'flag'"):
+    with pytest.raises(UnsupportedError, match=r"\(If\).*'flag'.*--constant"):
         run_interpreter(model, feeds)
 
 

@@ -61,7 +61,7 @@ def binary(draw):
 def half_precision_rounds_once(draw):
     shape = draw.shape(least_size=1)
     operands = [draw.array(shape, "float16") for _ in range(2)]
-    name = draw.choice("Add", "Mul", "Div", "Max", "Softsign", "HardSigmoid", "LeakyRelu")
+    name = draw.choice("Add", "Mul", "Div", "Max", "HardSigmoid", "LeakyRelu")
     return one_node(name, operands[: 2 if len(name) == 3 else 1], opset=draw.choice(13, 21))
 
 

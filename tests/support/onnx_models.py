@@ -59,7 +59,7 @@ def run_interpreter(model, feeds, shapes=None):
 def open_shapes(feeds, low=0, high=64):
     """Shapes in which every size over 1 is a symbol, shared by the axes that have that size."""
     return {
-        name: tuple(dims.bounded(f"n{size}", low, high) if size > 1 else size for size in array.shape)
+        name: tuple(dims.bounded(f"n{size}", low, max(high, size)) if size > 1 else size for size in array.shape)
         for name, array in feeds.items()
     }
 

@@ -92,6 +92,32 @@ def test_simple_powers_need_no_pow(exponent, kinds):
     assert [node.kind for node in build(model, x0=(3,)).nodes] == kinds
 
 
+@pytest.mark.parametrize(
+    ("indices", "primitive"),
+    [([1, 3, 5], "slice"), ([[4, 3], [2, 1]], "slice"), ([1, 3, 4], "gather"), ([2, 2], "gather"), ([-1, 0], "gather")],
+)
+def test_evenly_spaced_constant_indices_become_a_view(indices, primitive):
+    model, feeds = one_node("Gather", [np.arange(12, dtype=F32).reshape(2, 6)], [indices], axis=1)
+    assert {node.op for node in build(model, x0=(2, 6)).nodes} - {"reshape"} == {primitive}
+    assert_matches_onnxruntime(model, feeds)
+
+
+@pytest.mark.parametrize(
+    ("indices", "primitive"),
+    [
+        ([[1, 2], [1, 3], [2, 2], [2, 3]], "update"),
+        ([[1, 2], [2, 2], [1, 3], [2, 3]], "scatter"),
+        ([[1, 0], [1, 2], [2, 0], [2, 2]], "scatter"),
+        ([[-2, 2], [-2, 3], [-1, 2], [-1, 3]], "scatter"),
+    ],
+)
+def test_assigning_to_a_slice_becomes_an_update(indices, primitive):
+    feeds = {"x": np.zeros((3, 4, 2), F32), "new": np.arange(8, dtype=F32).reshape(4, 2)}
+    model = make_model([make_node("ScatterND", ["x", "places", "new"], ["y"])], feeds, ["y"], {"places": indices})
+    assert build(model, x=(3, 4, 2), new=(4, 2)).nodes[-1].op == primitive
+    assert_matches_onnxruntime(model, feeds)
+
+
 @pytest.mark.parametrize("dtype", [F16, BF16])
 @pytest.mark.parametrize("op_type", ["MatMul", "Gemm", "Gather", "Conv"])
 def test_half_weights_stay_half_size(op_type, dtype):

@@ -227,6 +227,18 @@ def test_deep_nesting_is_refused_until_the_limit_is_raised(monkeypatch):
         read(linear())
 
 
+@pytest.mark.parametrize(("depth", "cause"), [(26, "TAUT_MAX_NESTING"), (60, "than protobuf can read")])
+def test_deeply_nested_subgraphs_are_refused(tmp_path, depth, cause):
+    model = make_model([], {"x": X}, ["y"])
+    graph = model.graph
+    for _ in range(depth):
+        node = graph.node.add(op_type="SequenceMap", input=["x"], output=["y"])
+        graph = node.attribute.add(name="body", type=onnx.AttributeProto.GRAPH).g
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(LimitError, match=cause):
+        read(tmp_path / "model.onnx")
+
+
 def test_a_function_that_calls_itself_is_refused():
     model = tower(2, 1)
     model.functions[1].node[0].op_type = "F1"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from taut.errors import ModelError, TautError
+from taut.errors import LimitError, ModelError, TautError
 
 # What code that expects a valid node raises when it is given another.
 _SYMPTOMS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
@@ -17,6 +17,10 @@ def blame(place: str) -> Iterator[None]:
     except TautError as error:
         error.args = (f"{place}: {error}",)
         raise
+    except RecursionError:
+        raise LimitError(f"{place}: it is nested too deeply for Python's recursion limit") from None
+    except MemoryError:
+        raise LimitError(f"{place}: there is not enough memory for it") from None
     except _SYMPTOMS as error:
         raise ModelError(
             f"{place}: its inputs or attributes are not valid ({type(error).__name__}: {error}). "

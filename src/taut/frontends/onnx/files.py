@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from taut.errors import ModelError
+from taut.errors import LimitError, ModelError
 
 _LFS = b"version https://git-lfs"
 _LFS_ADVICE = "a Git LFS pointer, not the data that it stands for. Fetch that with `git lfs pull`."
@@ -35,7 +35,9 @@ def load_model(path: Path) -> onnx.ModelProto:
     model = onnx.ModelProto()
     try:
         model.ParseFromString(content.data)
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise LimitError("its subgraphs are nested more deeply than protobuf can read, about 30 levels") from None
         model.Clear()
     if model.HasField("graph"):
         return model

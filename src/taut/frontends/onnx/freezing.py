@@ -38,6 +38,8 @@ def explain(error: NeedsConstantError, parameters: Mapping[str, Value], effects:
     error.inputs = tuple(name for name, value in parameters.items() if value in reached)
     open_dims = dims.symbols(*(dim for value in parameters.values() for dim in value.shape))
     if error.inputs:
-        error.args = (f"{error} It comes from {', '.join(map(repr, error.inputs))}.",)
+        error.args = (f"{error} It comes from {', '.join(map(repr, error.inputs))}: freeze that with --constant.",)
     elif names := [symbol.name for symbol in open_dims if symbol in symbols]:
-        error.args = (f"{error} Here it comes from the size of {', '.join(map(repr, names))}: pin that with --dim.",)
+        error.args = (f"{error} It comes from the size of {', '.join(map(repr, names))}: pin that with --dim.",)
+    else:
+        error.args = (f"{error} Freeze the inputs that decide it with --constant, or pin their sizes with --dim.",)

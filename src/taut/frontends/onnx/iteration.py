@@ -27,6 +27,8 @@ Step: TypeAlias = Callable[[Dim, Sequence[Item]], Turn]
 def iterate(step: Step, count: Value, condition: Value, initial: Sequence[Item], collects: int) -> list[Item]:
     """Runs at most `count` turns. Gives what the last one carried, and then the `collects` stacked results."""
     most = ENDLESS if count.known is None else dims.upper(count.known.item())
+    if most == 0 and not collects:
+        return list(initial)
     folds = count.data is not None and 0 < most <= limits.UNROLLED_TURNS.value and _folds(step, condition, initial)
     sample = None if folds else _steady_turn(step, most, initial)
     if sample is None or (collects and most >= _NO_BOUND):

@@ -16,7 +16,7 @@ class NeedsConstantError(UnsupportedError):
     """An input that decides a shape or an axis is computed at run time."""
 
     def __init__(self, value: Value, role: str) -> None:
-        super().__init__(f"its {role} must be known at compile time. Freeze the input that decides it with --constant.")
+        super().__init__(f"its {role} must be known at compile time.")
         self.value = value
         self.inputs: tuple[str, ...] = ()  # the model's inputs that `value` comes from, once `build` has traced it
 

@@ -87,6 +87,7 @@ class Survey:
             self._note(f"type {tensors.type_name(code)}{reason}", place)
 
     def _note(self, what: str, place: str) -> None:
+        what = what if what.isprintable() else repr(what)
         self._counts[what] += 1
         self._first_places.setdefault(what, place)
 

@@ -1,6 +1,9 @@
 """Operators that read or write the elements that a tensor of indices picks."""
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from taut import ir
 from taut.errors import ModelError
@@ -13,7 +16,15 @@ from taut.ir.dtypes import F64, FLOATS, I64, U64
 def gather(node: Node, x: Value, indices: Value) -> Value:
     if indices.dtype.kind != "i":
         raise ModelError(f"its indices must be signed integers, not {indices.dtype}")
-    return ir.take(x, indices, node.attr("axis", 0))
+    axis = ir.normal_axis(node.attr("axis", 0), x.rank)
+    if indices.data is not None and indices.data.size > 1 and indices.data.min() >= 0:
+        # Evenly spaced indices are a view.
+        picks = indices.data.ravel()
+        step = int(picks[1] - picks[0])
+        if step and np.all(np.diff(picks) == step) and dims.surely_at_most(int(picks.max()) + 1, x.shape[axis]):
+            picked = ir.narrow(x, axis, int(picks[0]), picks.size, step)
+            return picked.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+    return ir.take(x, indices, axis)
 
 
 @op("GatherElements", keeps_halves=True)
@@ -59,11 +70,25 @@ def scatter_nd(node: Node, x: Value, indices: Value, updates: Value) -> Value:
     coordinates = _coordinates(x, indices, 0)
     depth, count = len(coordinates), dims.product(indices.shape[:-1])
     _require_shape(updates, (*indices.shape[:-1], *x.shape[depth:]))
+    if node.attr("reduction", "none") == "none" and updates.dtype == x.dtype and (box := _as_box(indices)):
+        corner, extent = box
+        return ir.update(x, updates.reshape((*extent, *x.shape[depth:])), (*corner, *(0,) * (x.rank - depth)))
     rows = updates.reshape((count, *(1,) * (depth - 1), *x.shape[depth:]))
     if depth:
         return _scatter(node, x, rows, coordinates, range(depth))
     everything = ir.full((count, *(1,) * x.rank), 0, I64)
     return ir.squeeze(_scatter(node, ir.unsqueeze(x, 0), rows, [everything], [0]), 0)
+
+
+def _as_box(indices: Value) -> tuple[list[int], list[int]] | None:
+    """The corner and the extent of the box that constant `indices` fill in order, as assigning to a slice exports."""
+    if indices.data is None or not indices.data.size or indices.data.min() < 0:
+        return None
+    rows = indices.data.reshape(-1, indices.data.shape[-1])
+    corner, extent = rows[0].tolist(), (np.ptp(rows, axis=0) + 1).tolist()
+    if math.prod(extent) != len(rows) or np.any(rows != np.indices(extent).reshape(len(extent), -1).T + corner):
+        return None
+    return corner, extent
 
 
 def _coordinates(x: Value, indices: Value, batch: int) -> list[Value]:
