@@ -91,7 +91,7 @@ def find(domain: str, op_type: str, opset: int) -> Schema | None:
         tuple(formal.type_str for formal in full.inputs),
         tuple(formal.type_str for formal in full.outputs),
         tuple(index for index, formal in enumerate(full.inputs[: full.min_input]) if formal.option != optional),
-        {name: attribute.type.value for name, attribute in full.attributes.items()},
+        {name: attribute.type.value for name, attribute in full.attributes.items()},  # type: ignore[attr-defined]
         tuple(name for name, attribute in full.attributes.items() if attribute.required),
     )
 
