@@ -20,7 +20,7 @@ def allocate(size: int) -> np.ndarray:
     except (MemoryError, OSError, OverflowError):
         raise LimitError(f"the model needs a block of {size:,} bytes, and the system has no such memory") from None
     start = -block.ctypes.data % alignment
-    return block[start : start + size]
+    return block[start:][:size]
 
 
 def _huge_pages(size: int) -> np.ndarray:

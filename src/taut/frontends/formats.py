@@ -32,7 +32,7 @@ ONNX = Format("onnx", ".onnx", "ModelProto")
 FORMATS = (
     ONNX,
     Format("tflite", ".tflite", extra="tflite"),
-    Format("torch", ".pt2", "ExportedProgram", extra="torch"),
+    Format("torch", ".pt2", "ExportedProgram"),
 )
 
 _PICKLED = (".pt", ".pth", ".pkl", ".pickle", ".ckpt")

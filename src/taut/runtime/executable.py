@@ -84,7 +84,9 @@ class Executable:
                 try:
                     addresses[index] = addressof(_view_of(array))
                 except (TypeError, ValueError):
-                    break
+                    if not array.flags.c_contiguous:
+                        break
+                    addresses[index] = array.ctypes.data
             else:
                 if (results := self._invoke(call)) is not None:
                     return results
@@ -104,7 +106,7 @@ class Executable:
         call.prepare(self.project, shapes, plan)
         try:
             for index, array in enumerate(arrays):
-                call.inputs[index] = array.ctypes.data if array.size else call.memory.ctypes.data
+                call.inputs[index] = array.ctypes.data
             if (results := self._invoke(call)) is None:
                 raise self._binding.failure(ERROR_ALIGNMENT)
             return results
