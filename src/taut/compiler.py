@@ -1,9 +1,18 @@
 """From a frontend's module to C: passes, then the plan, then the emitter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from taut.emit.forward import emit_program
 from taut.emit.program import Program
-from taut.ir import Module
+from taut.ir import Graph, Module
+from taut.ir.dtypes import BF16, F16
+from taut.passes.attention import find_attention
+from taut.passes.fuse import fuse
+from taut.passes.hoist import hoist_maps
+from taut.passes.legalize import legalize
+from taut.passes.round_weights import round_weights
+from taut.passes.simplify import simplify
+from taut.plan.planner import make_plan
 from taut.targets import Target
 
 
@@ -20,4 +29,16 @@ class Settings:
 
 
 def translate(module: Module, settings: Settings) -> Program:
-    raise NotImplementedError
+    module = replace(module, graph=optimize(module.graph, settings))
+    plan = make_plan(module, settings.target, settings.threads, settings.max_stack)
+    return emit_program(module, plan, settings.target)
+
+
+def optimize(graph: Graph, settings: Settings) -> Graph:
+    graph = find_attention(graph)
+    graph = hoist_maps(graph)
+    graph = simplify(graph)
+    graph = legalize(graph)
+    if settings.weight_dtype:
+        graph = round_weights(graph, {"bf16": BF16, "fp16": F16}[settings.weight_dtype])
+    return fuse(hoist_maps(graph))

@@ -47,6 +47,16 @@ TAUT_INLINE ptrdiff_t taut_floordiv(ptrdiff_t a, ptrdiff_t b) {
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+TAUT_INLINE bool taut_within(int64_t x, int64_t low, int64_t high) { return low <= x && x <= high; }
+
+// An index into an axis of `size`, counted from the end if it is negative; or -1 if it is outside.
+TAUT_INLINE ptrdiff_t taut_index_signed(int64_t index, ptrdiff_t size) {
+    return taut_within(index, -size, size - 1) ? (ptrdiff_t)index + (index < 0 ? size : 0) : -1;
+}
+TAUT_INLINE ptrdiff_t taut_index_unsigned(uint64_t index, ptrdiff_t size) {
+    return index < (uint64_t)size ? (ptrdiff_t)index : -1;
+}
+
 // An address to prefetch. It may lie outside the object, which pointer arithmetic does not allow.
 TAUT_INLINE const void *taut_ahead(const void *pointer, ptrdiff_t bytes) {
     return (const void *)((uintptr_t)pointer + (uintptr_t)bytes);

@@ -7,6 +7,12 @@
 
 #include "base.h"
 
+// A model may well compare a tensor with itself, or with the limit of its type.
+#if defined(__GNUC__)
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"
+#endif
+
 #define TAUT_BITCAST(name, From, To)      \
     TAUT_INLINE To name(From x) {         \
         To bits;                          \
@@ -68,6 +74,12 @@ TAUT_INLINE int64_t taut_div_signed(int64_t a, int64_t b) {
 TAUT_INLINE int64_t taut_rem_signed(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
 TAUT_INLINE int64_t taut_shl_signed(int64_t a, int64_t b) { return (uint64_t)b > 63 ? 0 : (int64_t)((uint64_t)a << b); }
 TAUT_INLINE int64_t taut_shr_signed(int64_t a, int64_t b) { return a >> ((uint64_t)b > 63 ? 63 : b); }
+
+// a * b / 2^count, rounded half up. `a` and `b` fit in 32 bits, and a count outside 0..62 means 62.
+TAUT_INLINE int64_t taut_mul_shift_signed(int64_t a, int64_t b, int64_t count) {
+    count = (uint64_t)count > 62 ? 62 : count;
+    return (a * b + ((int64_t)1 << count >> 1)) >> count;
+}
 
 TAUT_INLINE uint64_t taut_abs_unsigned(uint64_t a) { return a; }
 TAUT_INLINE uint64_t taut_min_unsigned(uint64_t a, uint64_t b) { return a < b ? a : b; }

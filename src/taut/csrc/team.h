@@ -29,6 +29,9 @@ typedef struct {
     int index, count;
 } taut_thread;
 
+// For a step that only one thread runs.
+#define TAUT_ALONE ((const taut_thread){NULL, 0, 1})
+
 typedef struct {
     ptrdiff_t begin, end;
 } taut_range;

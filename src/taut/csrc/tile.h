@@ -46,6 +46,17 @@ TAUT_INLINE ptrdiff_t taut_column_offset(const taut_kernel *kernel, ptrdiff_t co
     return column / TAUT_PANEL * kernel->panel_stride + column % TAUT_PANEL * taut_column_bytes(kernel->encoding);
 }
 
+TAUT_INLINE const char *taut_columns(const taut_kernel *kernel, const void *b, ptrdiff_t first) {
+    return (const char *)b + taut_column_offset(kernel, first);
+}
+
+// The tiles of a block take turns to prefetch the weights that follow `b`. This is where one's turn starts.
+TAUT_INLINE const void *taut_next_weights(const taut_kernel *kernel, const void *b, ptrdiff_t row_in_block) {
+    const ptrdiff_t panels = taut_ceil_div(kernel->vectors * TAUT_LANES, TAUT_PANEL);
+    const ptrdiff_t terms = kernel->panel_stride / kernel->row_stride;
+    return taut_ahead(b, panels * kernel->panel_stride + row_in_block * terms * kernel->prefetch_stride);
+}
+
 TAUT_INLINE void taut_fill_sums(const taut_kernel *kernel, float value, taut_sum *sums) {
     TAUT_EACH(i, kernel->high * kernel->wide * kernel->vectors) sums[i].f = vf_splat(value);
 }

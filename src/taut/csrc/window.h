@@ -8,30 +8,41 @@
 
 typedef enum { TAUT_DEPTHWISE, TAUT_SUM_POOL, TAUT_MAX_POOL } taut_window_function;
 
+TAUT_INLINE taut_sum taut_window_weights(const taut_kernel *kernel, const void *from) {
+    if (kernel->encoding == TAUT_I8) return (taut_sum){.i = vi_load_int8(from, TAUT_LANES)};
+    return (taut_sum){.f = taut_load_weights(kernel->encoding, from, TAUT_LANES)};
+}
+
+TAUT_INLINE void taut_window_term(const taut_kernel *kernel, taut_window_function function, const void *a,
+                                  ptrdiff_t count, const taut_sum *weights, taut_sum *sum) {
+    if (kernel->encoding == TAUT_I8) {
+        sum->i = vi_add(sum->i, vi_mul_small(vi_load_uint8(a, count), weights->i));
+    } else if (function == TAUT_DEPTHWISE) {
+        sum->f = vf_fma(vf_load(a, count), weights->f, sum->f);
+    } else {
+        sum->f = function == TAUT_SUM_POOL ? vf_add(sum->f, vf_load(a, count)) : vf_max(sum->f, vf_load(a, count));
+    }
+}
+
 TAUT_INLINE void taut_window(const taut_kernel *kernel, taut_window_function function, const void *a, const void *b,
                              ptrdiff_t count, taut_sum *sums) {
     const char *row = b;
-    taut_fill_sums(kernel, function == TAUT_MAX_POOL ? -INFINITY : 0.0f, sums);
+    TAUT_EACH(position, kernel->high * kernel->wide) {
+        if (kernel->encoding == TAUT_I8) sums[position].i = vi_splat(0);
+        else sums[position].f = vf_splat(function == TAUT_MAX_POOL ? -INFINITY : 0.0f);
+    }
     TAUT_EACH_TAP(*kernel, at) {
         TAUT_NO_UNROLL for (ptrdiff_t k = 0; k < kernel->depth.count; k += kernel->unroll) {
-            vf weights[TAUT_MOST_UNROLL] = {0};
+            const char *run = (const char *)a + at + k * kernel->depth.stride;
+            taut_sum weights[TAUT_MOST_UNROLL];
             if (function == TAUT_DEPTHWISE) {
-                TAUT_EACH(turn, kernel->unroll) {
-                    weights[turn] = taut_load_weights(kernel->encoding, row, TAUT_LANES);
-                    row += kernel->row_stride;
-                }
+                TAUT_EACH(turn, kernel->unroll) weights[turn] = taut_window_weights(kernel, row + turn * kernel->row_stride);
+                row += kernel->unroll * kernel->row_stride;
             }
             // Position by position, so that neighbours share their loads and few are alive at once.
-            TAUT_EACH(position, kernel->high * kernel->wide) {
-                const char *first = (const char *)a + at + k * kernel->depth.stride + taut_row_offset(kernel, position);
-                vf sum = sums[position].f;
-                TAUT_EACH(turn, kernel->unroll) {
-                    const vf x = vf_load((const float *)(first + turn * kernel->depth.stride), count);
-                    sum = function == TAUT_DEPTHWISE  ? vf_fma(x, weights[turn], sum)
-                          : function == TAUT_SUM_POOL ? vf_add(sum, x)
-                                                      : vf_max(sum, x);
-                }
-                sums[position].f = sum;
+            TAUT_EACH(position, kernel->high * kernel->wide) TAUT_EACH(turn, kernel->unroll) {
+                const char *from = run + taut_row_offset(kernel, position) + turn * kernel->depth.stride;
+                taut_window_term(kernel, function, from, count, &weights[turn], &sums[position]);
             }
         }
     }

@@ -1,5 +1,7 @@
 """Conditions on shapes and data. What compile time cannot settle becomes an effect, and a status at run time."""
 
+import re
+
 from taut.errors import ModelError
 from taut.ir import dims
 from taut.ir.build import add_node
@@ -39,6 +41,11 @@ def measure(x: Value, low: int, high: int) -> Dim:
 def fresh_symbol(stem: str, low: int, high: int) -> Symbol:
     # Padded, so that symbols sort by age whatever else the process has built.
     return Symbol(f"{stem}#{next_serial():012}", low, high)
+
+
+def without_serials(message: str) -> str:
+    """`message` as it reads whatever else the process has built."""
+    return re.sub(r"#\d{12}", "", message)
 
 
 def normal_axis(axis: int, rank: int) -> int:

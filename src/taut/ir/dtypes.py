@@ -18,6 +18,8 @@ HALVES = (F16, BF16)
 FLOATS = (*HALVES, F32, F64)
 INTEGERS = (I8, I16, I32, I64, U8, U16, U32, U64)
 SUPPORTED = (BOOL, *INTEGERS, *FLOATS)
+# What fits the 32-bit lanes of a vector. The other types are computed one element at a time.
+IN_LANES = (BOOL, I8, U8, I16, U16, I32, *HALVES, F32)
 
 
 def lowest(dtype: DType) -> float | int:

@@ -17,6 +17,7 @@ typedef enum {
     TAUT_F32,
     TAUT_BF16,  // widened to float32 in registers, as is the next
     TAUT_F16,
+    TAUT_I8,          // widened to int32, beside uint8 activations; for depthwise convolution only
     TAUT_U8_I8,       // uint8 activations by int8 weights, four at a time, into exact int32 sums
     TAUT_BF16_PAIRS,  // bf16 activations by bf16 weights, two at a time, into float32 sums
 } taut_encoding;
@@ -28,7 +29,7 @@ typedef union {
 
 // The bytes that one column takes in a row of a panel.
 TAUT_INLINE ptrdiff_t taut_column_bytes(taut_encoding encoding) {
-    return encoding == TAUT_BF16 || encoding == TAUT_F16 ? 2 : 4;
+    return encoding == TAUT_I8 ? 1 : encoding == TAUT_BF16 || encoding == TAUT_F16 ? 2 : 4;
 }
 
 // How many values of k a row of a panel holds.

@@ -36,6 +36,21 @@ TAUT_INLINE vm vi_eq(vi a, vi b) { return _mm256_cmpeq_epi32(a, b); }
 TAUT_INLINE vm vi_lt(vi a, vi b) { return _mm256_cmpgt_epi32(b, a); }
 TAUT_INLINE vi vi_select(vm mask, vi a, vi b) { return _mm256_blendv_epi8(b, a, mask); }
 
+TAUT_INLINE vi vi_mul_small(vi a, vi b) { return _mm256_madd_epi16(a, b); }
+
+// Of the even lanes, as 64-bit results. There is no signed shift at that width, so negative ones are inverted for it.
+TAUT_INLINE vi taut_mul_shift_even(vi a, vi b, vi count) {
+    const vi half = _mm256_srli_epi64(_mm256_sllv_epi64(_mm256_set1_epi64x(1), count), 1);
+    const vi sum = _mm256_add_epi64(_mm256_mul_epi32(a, b), half), sign = _mm256_cmpgt_epi64(_mm256_setzero_si256(), sum);
+    return vi_xor(_mm256_srlv_epi64(vi_xor(sum, sign), count), sign);
+}
+TAUT_INLINE vi vi_mul_shift(vi a, vi b, vi count) {
+    count = _mm256_min_epu32(count, vi_splat(62));
+    const vi even = taut_mul_shift_even(a, b, _mm256_blend_epi32(count, _mm256_setzero_si256(), 0xaa));
+    const vi odd = taut_mul_shift_even(_mm256_srli_epi64(a, 32), _mm256_srli_epi64(b, 32), _mm256_srli_epi64(count, 32));
+    return _mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xaa);
+}
+
 TAUT_INLINE vm vm_first(ptrdiff_t count) { return vi_lt(vi_lane_numbers(), vi_splat((int32_t)taut_min(count, 8))); }
 TAUT_INLINE vm vm_not(vm a) { return vi_xor(a, vi_splat(-1)); }
 TAUT_INLINE vm vm_and(vm a, vm b) { return vi_and(a, b); }

@@ -104,6 +104,20 @@ TAUT_INLINE vm vi_eq(vi a, vi b) { return _mm512_cmpeq_epi32_mask(a, b); }
 TAUT_INLINE vm vi_lt(vi a, vi b) { return _mm512_cmplt_epi32_mask(a, b); }
 TAUT_INLINE vi vi_select(vm mask, vi a, vi b) { return _mm512_mask_blend_epi32(mask, b, a); }
 
+TAUT_INLINE vi vi_mul_small(vi a, vi b) { return _mm512_madd_epi16(a, b); }
+
+// Of the even lanes, as 64-bit results.
+TAUT_INLINE vi taut_mul_shift_even(vi a, vi b, vi count) {
+    const vi half = _mm512_srli_epi64(_mm512_sllv_epi64(_mm512_set1_epi64(1), count), 1);
+    return _mm512_srav_epi64(_mm512_add_epi64(_mm512_mul_epi32(a, b), half), count);
+}
+TAUT_INLINE vi vi_mul_shift(vi a, vi b, vi count) {
+    count = _mm512_min_epu32(count, vi_splat(62));
+    const vi even = taut_mul_shift_even(a, b, _mm512_maskz_mov_epi32(0x5555, count));
+    const vi odd = taut_mul_shift_even(_mm512_srli_epi64(a, 32), _mm512_srli_epi64(b, 32), _mm512_srli_epi64(count, 32));
+    return _mm512_mask_shuffle_epi32(even, 0xaaaa, odd, _MM_PERM_CCAA);
+}
+
 TAUT_INLINE vi vf_bits(vf x) { return _mm512_castps_si512(x); }
 TAUT_INLINE vf vf_from_bits(vi x) { return _mm512_castsi512_ps(x); }
 TAUT_INLINE vf vf_from_int(vi x) { return _mm512_cvtepi32_ps(x); }

@@ -65,6 +65,9 @@ TAUT_INLINE vi vi_xor(vi a, vi b) { return a ^ b; }
 // A count outside 0..31 shifts every bit out. The right shift keeps the sign.
 TAUT_INLINE vi vi_shl(vi a, vi count) { return (uint32_t)count > 31 ? 0 : (vi)((uint32_t)a << count); }
 TAUT_INLINE vi vi_shr(vi a, vi count) { return a >> ((uint32_t)count > 31 ? 31 : count); }
+TAUT_INLINE vi vi_mul_shift(vi a, vi b, vi count) { return (vi)taut_mul_shift_signed(a, b, count); }
+// For lanes of `a` from 0 to 32767, and of `b` that fit in int16.
+TAUT_INLINE vi vi_mul_small(vi a, vi b) { return a * b; }
 TAUT_INLINE vm vi_eq(vi a, vi b) { return a == b; }
 TAUT_INLINE vm vi_lt(vi a, vi b) { return a < b; }
 TAUT_INLINE vi vi_select(vm mask, vi a, vi b) { return mask ? a : b; }

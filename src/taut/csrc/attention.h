@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: 0BSD
+// Attention, a block of queries at a time, so that memory is linear in the number of keys.
+//
+// The scores are computed transposed, with queries along the lanes. Keys and values are then read where they lie,
+// with no packing, and softmax needs no sum across lanes. A few queries cannot fill the lanes, and go one by one.
+#ifndef TAUT_ATTENTION_H
+#define TAUT_ATTENTION_H
+
+#include "functions.h"
+#include "team.h"
+#include "tile.h"
+
+#define TAUT_MOST_ATTENTION_SUMS 32
+#define TAUT_FEW_QUERIES 4
+
+// In elements.
+typedef struct {
+    ptrdiff_t batch, head, row;
+} taut_strides;
+
+// Pass it as a constant, so that it folds away.
+typedef struct {
+    ptrdiff_t batches, heads, heads_per_key, queries, keys, depth, value_depth;
+    taut_strides q, k, v, mask, out;
+    ptrdiff_t mask_key_stride;
+    float scale;
+    bool masked, causal;
+    ptrdiff_t causal_offset, window;  // query i sees keys up to i + causal_offset, and at most `window` unless that is 0
+    int vectors, key_rows, query_rows;  // the tiles: key_rows of scores and query_rows of results, by `vectors`
+} taut_attention;
+
+// One head's tensors, from the first query of a block.
+typedef struct {
+    const float *q, *k, *v, *mask;
+    float *out;
+    ptrdiff_t first_query, queries;
+    taut_range keys;  // those that any of these queries sees
+} taut_head;
+
+// out = weights @ v * scales, for `rows` queries of which `real_rows` exist.
+TAUT_INLINE void taut_weigh_values(const taut_attention *shape, const taut_head *head, const float *weights,
+                                   ptrdiff_t weight_stride, const float *scales, int rows, int vectors,
+                                   ptrdiff_t real_rows, ptrdiff_t column, ptrdiff_t last_count, float *out) {
+    const taut_kernel kernel = {.high = 1, .wide = rows, .vectors = vectors, .x_stride = 4, .taps = {{1, 0}, {1, 0}, {1, 0}},
+                                .depth = {head->keys.end - head->keys.begin, 4 * weight_stride}, .unroll = 1,
+                                .row_stride = 4 * shape->v.row, .panel_stride = 4 * TAUT_PANEL};
+    taut_sum sums[TAUT_MOST_ATTENTION_SUMS];
+    taut_dot(&kernel, weights, head->v + column, last_count, NULL, sums);
+    TAUT_EACH(row, rows) {
+        if (row >= real_rows) continue;
+        TAUT_EACH(v, vectors) {
+            const vf result = vf_mul(sums[row * vectors + v].f, vf_splat(scales[row]));
+            vf_store(out + row * shape->out.row + column + v * TAUT_LANES, result, v == vectors - 1 ? last_count : TAUT_LANES);
+        }
+    }
+}
+
+TAUT_INLINE void taut_weigh_all_values(const taut_attention *shape, const taut_head *head, const float *weights,
+                                       ptrdiff_t weight_stride, const float *scales, int rows, int vectors,
+                                       ptrdiff_t real_rows, float *out) {
+    const ptrdiff_t width = vectors * TAUT_LANES, whole = shape->value_depth / width * width;
+    TAUT_NO_UNROLL for (ptrdiff_t column = 0; column < whole; column += width)
+        taut_weigh_values(shape, head, weights, weight_stride, scales, rows, vectors, real_rows, column, TAUT_LANES, out);
+    TAUT_NO_UNROLL for (ptrdiff_t column = whole; column < shape->value_depth; column += TAUT_LANES)
+        taut_weigh_values(shape, head, weights, weight_stride, scales, rows, 1, real_rows, column, shape->value_depth - column, out);
+}
+
+// Writes the masked scores of `rows` keys from `key`, and raises `highest` to them.
+TAUT_INLINE void taut_score_keys(const taut_attention *shape, const taut_head *head, const float *queries,
+                                 ptrdiff_t key, int rows, float *scores, vf *highest) {
+    const int vectors = shape->vectors, block = vectors * TAUT_LANES;
+    const taut_kernel kernel = {.high = 1, .wide = rows, .vectors = vectors, .x_stride = 4 * shape->k.row, .taps = {{1, 0}, {1, 0}, {1, 0}},
+                                .depth = {shape->depth, 4}, .unroll = 1, .row_stride = 4 * block, .panel_stride = 4 * TAUT_PANEL};
+    taut_sum sums[TAUT_MOST_ATTENTION_SUMS];
+    taut_dot(&kernel, head->k + key * shape->k.row, queries, TAUT_LANES, NULL, sums);
+    TAUT_EACH(row, rows) TAUT_EACH(v, vectors) vf_store(scores + (key + row) * block + v * TAUT_LANES, sums[row * vectors + v].f, TAUT_LANES);
+    TAUT_NO_UNROLL for (ptrdiff_t at = key; at < key + rows; at++) {
+        TAUT_EACH(v, vectors) {
+            const ptrdiff_t query = v * TAUT_LANES;
+            vf score = vf_load(scores + at * block + query, TAUT_LANES);
+            if (shape->masked && query < head->queries) {
+                const float *mask = head->mask + at * shape->mask_key_stride + query * shape->mask.row;
+                score = vf_add(score, shape->mask.row ? vf_load_strided(mask, shape->mask.row, head->queries - query) : vf_splat(*mask));
+            }
+            if (shape->causal) {
+                const ptrdiff_t first_behind = head->first_query + query + shape->causal_offset - head->keys.begin - at;
+                const vi behind = vi_add(vi_lane_numbers(), vi_splat((int32_t)first_behind));
+                vm hidden = vi_lt(behind, vi_splat(0));
+                if (shape->window) hidden = vm_or(hidden, vi_le(vi_splat((int32_t)shape->window), behind));
+                score = vf_select(hidden, vf_splat(-INFINITY), score);
+            }
+            if (shape->masked || shape->causal) vf_store(scores + at * block + query, score, TAUT_LANES);
+            highest[v] = vf_at_least(score, highest[v]);
+        }
+    }
+}
+
+TAUT_INLINE void taut_attend_block(const taut_attention *shape, const taut_head *head, float *scratch) {
+    const int vectors = shape->vectors, block = vectors * TAUT_LANES;
+    const ptrdiff_t keys = head->keys.end - head->keys.begin;
+    float *const scales = scratch, *const queries = scales + block, *const scores = queries + shape->depth * block;
+    TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < block; query++) {
+        const float *from = head->q + taut_min(query, head->queries - 1) * shape->q.row;
+        for (ptrdiff_t d = 0; d < shape->depth; d++) queries[d * block + query] = from[d] * shape->scale;
+    }
+
+    vf highest[TAUT_MOST_VECTORS], total[TAUT_MOST_VECTORS];
+    TAUT_EACH(v, vectors) highest[v] = vf_splat(-INFINITY), total[v] = vf_splat(0.0f);
+    const ptrdiff_t whole = keys / shape->key_rows * shape->key_rows;
+    TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < whole; key += shape->key_rows) taut_score_keys(shape, head, queries, key, shape->key_rows, scores, highest);
+    TAUT_NO_UNROLL for (ptrdiff_t key = whole; key < keys; key++) taut_score_keys(shape, head, queries, key, 1, scores, highest);
+    TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < keys; key++) {
+        TAUT_EACH(v, vectors) {
+            float *score = scores + key * block + v * TAUT_LANES;
+            const vf weight = vf_exp_of_negative(vf_sub(vf_load(score, TAUT_LANES), highest[v]));
+            vf_store(score, weight, TAUT_LANES);
+            total[v] = vf_add(total[v], weight);
+        }
+    }
+    TAUT_EACH(v, vectors) vf_store(scales + v * TAUT_LANES, vf_div(vf_splat(1.0f), total[v]), TAUT_LANES);
+
+    TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < head->queries; query += shape->query_rows)
+        taut_weigh_all_values(shape, head, scores + query, block, scales + query, shape->query_rows, vectors,
+                              head->queries - query, head->out + query * shape->out.row);
+}
+
+TAUT_INLINE void taut_attend_one(const taut_attention *shape, const taut_head *head, float *scores) {
+    const ptrdiff_t keys = head->keys.end - head->keys.begin;
+    float highest = -INFINITY;
+    TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < keys; key++) {
+        vf sum = vf_splat(0.0f);
+        for (ptrdiff_t d = 0; d < shape->depth; d += TAUT_LANES) {
+            const ptrdiff_t count = shape->depth % TAUT_LANES ? shape->depth - d : TAUT_LANES;
+            sum = vf_fma(vf_load(head->q + d, count), vf_load(head->k + key * shape->k.row + d, count), sum);
+        }
+        scores[key] = vf_add_lanes(sum) * shape->scale + (shape->masked ? head->mask[key * shape->mask_key_stride] : 0);
+        highest = highest > scores[key] ? highest : scores[key];
+    }
+    vf total = vf_splat(0.0f);
+    TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < keys; key += TAUT_LANES) {
+        const vf weight = vf_exp_of_negative(vf_sub(vf_load(scores + key, keys - key), vf_splat(highest)));
+        vf_store(scores + key, weight, keys - key);
+        total = vf_add(total, vf_select(vm_first(keys - key), weight, vf_splat(0.0f)));
+    }
+    const float scale = 1.0f / vf_add_lanes(total);
+    const int vectors = (int)taut_max(taut_min(shape->value_depth / TAUT_LANES, 8), 1);
+    taut_weigh_all_values(shape, head, scores, 1, &scale, 1, vectors, 1, head->out);
+}
+
+TAUT_INLINE ptrdiff_t taut_offset(taut_strides strides, ptrdiff_t batch, ptrdiff_t head, ptrdiff_t row) {
+    return batch * strides.batch + head * strides.head + row * strides.row;
+}
+
+TAUT_INLINE void taut_attend(const taut_attention *shape, const taut_thread *thread, const float *q, const float *k,
+                             const float *v, const float *mask, float *out, void *scratch) {
+    const bool few = shape->queries <= TAUT_FEW_QUERIES;
+    const ptrdiff_t block = few ? 1 : shape->vectors * TAUT_LANES, blocks = taut_ceil_div(shape->queries, block);
+    const taut_range share = taut_share(thread, shape->batches * shape->heads * blocks);
+    TAUT_NO_UNROLL for (ptrdiff_t item = share.begin; item < share.end; item++) {
+        const ptrdiff_t batch = item / blocks / shape->heads, h = item / blocks % shape->heads;
+        taut_head head = {.first_query = item % blocks * block, .keys = {0, shape->keys}};
+        head.queries = taut_min(block, shape->queries - head.first_query);
+        if (shape->causal) {
+            const ptrdiff_t seen = head.first_query + shape->causal_offset + 1;
+            head.keys.end = taut_max(taut_min(seen + head.queries - 1, shape->keys), 0);
+            if (shape->window) head.keys.begin = taut_min(taut_max(seen - shape->window, 0), head.keys.end);
+        }
+        head.q = q + taut_offset(shape->q, batch, h, head.first_query);
+        head.k = k + taut_offset(shape->k, batch, h / shape->heads_per_key, head.keys.begin);
+        head.v = v + taut_offset(shape->v, batch, h / shape->heads_per_key, head.keys.begin);
+        head.out = out + taut_offset(shape->out, batch, h, head.first_query);
+        if (shape->masked)
+            head.mask = mask + taut_offset(shape->mask, batch, h, head.first_query) + head.keys.begin * shape->mask_key_stride;
+        if (few) {
+            taut_attend_one(shape, &head, scratch);
+        } else {
+            taut_attend_block(shape, &head, scratch);
+        }
+    }
+}
+
+#endif

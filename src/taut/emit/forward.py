@@ -1,0 +1,182 @@
+"""A plan as C: a function for each distinct kernel, and `forward`, which calls them in order."""
+
+from collections.abc import Sequence
+from itertools import accumulate, count, groupby
+
+from taut.emit import text
+from taut.emit.function import Block, Function
+from taut.emit.library_calls import write_argsort, write_attention
+from taut.emit.loops import write_loops
+from taut.emit.program import Program
+from taut.emit.tiles import write_tiled
+from taut.ir import Dim, Module, Port, dims
+from taut.ir.checks import without_serials
+from taut.ir.dims import Symbol
+from taut.plan.access import Access
+from taut.plan.planner import Plan
+from taut.plan.steps import Argsort, Attention, Branch, Kernel, Loops, Measure, Repeat, Require, Step, Tiled
+from taut.targets import Target
+
+_SIGNATURE = """static void forward(taut_thread *thread, const ptrdiff_t *dims, const unsigned char *weights,
+                    unsigned char *state, unsigned char *workspace, const void *const *inputs, void *const *outputs,
+                    ptrdiff_t *measured)"""
+_PARAMETERS = ("thread", "dims", "weights", "state", "workspace", "inputs", "outputs", "measured")
+
+
+def emit_program(module: Module, plan: Plan, target: Target) -> Program:
+    values = module.graph.outputs
+    outputs = tuple(
+        Port(p.name, v.dtype, v.shape, p.quantization) for p, v in zip(module.outputs, values, strict=False)
+    )
+    measured = tuple(s for s in dims.symbols(*(size for p in outputs for size in p.shape)) if s not in plan.dims)
+    return Program(
+        code=_Emitter(plan, target).emit(measured),
+        target=target,
+        inputs=module.inputs,
+        outputs=outputs,
+        dims=plan.dims,
+        measured=measured,
+        requirements=plan.requirements,
+        weights=plan.weights,
+        state_bytes=plan.state_bytes,
+        arena_bytes=plan.arena_bytes,
+        scratch_bytes=plan.scratch_bytes,
+        parallel=plan.parallel,
+        stack_bytes=plan.stack_bytes,
+    )
+
+
+class _Emitter:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan, self.target = plan, target
+        self.names = text.Names()
+        self.symbols = {symbol: self.names.unique(f"n_{text.identifier(symbol.name)}") for symbol in plan.dims}
+        self.headers = {"team.h"}
+        self.functions: dict[str, str] = {}  # from the text after a function's name to that name
+        self.definitions: list[str] = []
+        self.labels = count()
+
+    def emit(self, measured: Sequence[Symbol]) -> str:
+        root = Block()
+        with root.open(_SIGNATURE) as body:
+            body.add(*(f"const ptrdiff_t {name} = dims[{i}];" for i, name in enumerate(self.symbols.values())))
+            body.add(", ".join(f"(void){name}" for name in (*_PARAMETERS, *self.symbols.values())) + ";")
+            (self.team if self.plan.parallel else self.steps)(self.plan.steps, body, "return;")
+            body.add(*(f"if (thread->index == 0) measured[{i}] = {self.symbols[s]};" for i, s in enumerate(measured)))
+        includes = [
+            f'#include "taut/simd/{self.target.simd}"\n',
+            *(f'#include "taut/{h}"' for h in sorted(self.headers)),
+        ]
+        return "\n\n".join(["\n".join(includes), *self.definitions, "\n".join(root.lines)])
+
+    def team(self, steps: Sequence[Step], block: Block, give_up: str) -> None:
+        """Steps that every thread walks through. Runs of small ones are left to the first."""
+        barriers = dict(zip(steps, accumulate(int(step.barrier) for step in steps), strict=True))
+        for (_, parallel), group in groupby(steps, key=lambda step: (barriers[step], step.parallel)):
+            run = list(group)
+            if run[0].barrier:
+                block.add("taut_barrier(thread);")
+            if parallel:
+                self.steps(run, block, give_up)
+                continue
+            label = f"done{next(self.labels)}"
+            with block.open("if (thread->index == 0)") as alone:
+                # Returning would leave the others waiting at the next barrier.
+                self.steps(run, alone, f"goto {label};")
+                if any(line.endswith(f"goto {label};") for line in alone.lines):
+                    alone.add(f"{label}:;")
+
+    def steps(self, steps: Sequence[Step], block: Block, give_up: str) -> None:
+        for step in steps:
+            match step:
+                case Kernel():
+                    block.add(self.call(step))
+                case Require():
+                    with block.open(f"if ({self.dim(step.non_negative)} < 0)") as failure:
+                        failure.add(
+                            f"taut_fail(thread, TAUT_ERROR_INDEX);  // {text.comment(without_serials(step.what))}",
+                            give_up,
+                        )
+                case Measure():
+                    self.measure(step, block, give_up)
+                case Branch():
+                    for header, body in zip(
+                        (f"if (*({self.pointer(step.condition)}))", "else"), step.bodies, strict=True
+                    ):
+                        with block.open(header) as inner:
+                            self.body(step, body, inner, give_up)
+                case Repeat():
+                    turn = self.symbols[step.turn] = self.names.unique("turn")
+                    going = f" && *({self.pointer(step.condition)})" if step.condition else ""
+                    with block.open(
+                        f"for (ptrdiff_t {turn} = 0; {turn} < {self.dim(step.count)}{going}; {turn}++)"
+                    ) as inner:
+                        self.body(step, step.body, inner, give_up)
+
+    def body(self, owner: Step, steps: Sequence[Step], block: Block, give_up: str) -> None:
+        if owner.parallel:
+            self.team(steps, block, give_up)
+            block.add("taut_barrier(thread);")
+        else:
+            self.steps(steps, block, give_up)
+
+    def measure(self, step: Measure, block: Block, give_up: str) -> None:
+        name = self.symbols[step.symbol] = self.names.unique("size")
+        value = f"*({self.pointer(step.source)})"
+        low, high = self.dim(step.symbol.low), self.dim(step.symbol.high)
+        if step.source.dtype.kind == "u":
+            value = f"(int64_t)taut_min_unsigned({value}, INT64_MAX)"
+        with block.open(f"if (!taut_within({value}, {low}, {high}))") as failure:
+            failure.add("taut_fail(thread, TAUT_ERROR_INDEX);", give_up)
+        block.add(f"const ptrdiff_t {name} = (ptrdiff_t){value};", f"(void){name};")
+
+    def call(self, step: Kernel) -> str:
+        function = Function(step, self.target, self.symbols)
+        match step:
+            case Loops():
+                write_loops(function, step)
+            case Tiled():
+                write_tiled(function, step)
+            case Attention():
+                write_attention(function, step)
+            case Argsort():
+                write_argsort(function, step)
+        self.headers |= function.headers
+
+        words = function.words()
+        pairs = [("const taut_thread *thread", "thread")] if "thread" in words else []
+        pairs += [(f"ptrdiff_t {name}", name) for name in function.sizes if name in words]
+        for name, access in sorted(function.pointers.items(), key=lambda item: item[0] == "out"):
+            writable = name == "out"
+            pairs.append(
+                (f"{'const ' * (not writable)}{text.c_type(access.dtype)} *{name}", self.pointer(access, writable))
+            )
+        if step.scratch_bytes:
+            pairs.append(
+                (
+                    "void *scratch",
+                    f"workspace + {self.plan.arena_bytes} + (size_t)thread->index * {self.plan.scratch_bytes}",
+                )
+            )
+
+        layers = text.comment(", ".join(filter(None, step.layers)))
+        definition = "\n".join(
+            [f"({', '.join(p for p, _ in pairs)}) {{", *(f"    {line}" for line in function.body.lines), "}"]
+        )
+        if definition not in self.functions:
+            name = self.functions[definition] = self.names.unique(f"step_{text.identifier(step.layers[0] or 'layer')}")
+            self.definitions.append(f"// {layers}\n// {text.comment(step.summary)}\nTAUT_STEP void {name}{definition}")
+        return f"{self.functions[definition]}({', '.join(argument for _, argument in pairs)});  // {layers}"
+
+    def pointer(self, access: Access, writable: bool = False) -> str:
+        buffer, cast = access.buffer, f"({'const ' * (not writable)}{text.c_type(access.dtype)} *)"
+        if buffer.space in ("inputs", "outputs"):
+            base, offset = f"{cast}{buffer.space}[{buffer.position}]", access.offset
+        elif isinstance(access.offset, int):
+            base, offset = f"{cast}({buffer.space} + {buffer.position + access.offset * access.dtype.itemsize})", 0
+        else:
+            base, offset = f"{cast}({buffer.space} + {buffer.position})", access.offset
+        return f"{base} + {self.dim(offset)}" if offset != 0 else base
+
+    def dim(self, size: Dim) -> str:
+        return text.dim(size, self.symbols)

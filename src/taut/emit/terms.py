@@ -1,0 +1,100 @@
+"""Writing terms as statements. Each goes to the outermost block that it can, once, as a scalar if it can be one."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from taut.emit import scalar_ops, text, vector_ops
+from taut.emit.function import Block, Function
+from taut.ir import dims
+from taut.ir.dtypes import BOOL
+from taut.plan.access import Access
+from taut.plan.terms import Term, axes_read, walk
+
+
+class TermWriter:
+    def __init__(
+        self,
+        function: Function,
+        operands: Sequence[Access],
+        roots: Sequence[Term],
+        indices: Sequence[str],
+        vector_axis: int | None,
+        reduced: frozenset[int],
+    ) -> None:
+        self.function, self.operands, self.indices, self.vector_axis = function, operands, indices, vector_axis
+        self.axes = axes_read(walk(*roots), operands, reduced)
+        self.lanes = "TAUT_LANES"  # how many are real, in the vector at hand
+        self._serial = count()
+
+    def is_vector(self, term: Term) -> bool:
+        return self.vector_axis in self.axes[term]
+
+    def value(self, term: Term, block: Block, vector: bool) -> str:
+        name = self._name(term, block)
+        return vector_ops.splat(term.dtype, name) if vector and not self.is_vector(term) else name
+
+    def store(self, out: Access, term: Term, block: Block, vector: bool) -> None:
+        value, pointer = self.value(term, block, vector), self.function.pointer("out", out)
+        offset = self.function.offset(out.strides, self.indices)
+        if vector:
+            block.add(vector_ops.store(out.dtype, " + ".join([pointer, *offset]), self._stride(out), value, self.lanes))
+        else:
+            block.add(f"{pointer}[{' + '.join(offset) or 0}] = {value};")
+
+    def declare(self, term: Term, block: Block, value: str, vector: bool, qualifier: str = "const ") -> str:
+        name = f"{'v' if vector else 's'}{next(self._serial)}"
+        block.add(f"{qualifier}{vector_ops.kind(term.dtype) if vector else text.c_type(term.dtype)} {name} = {value};")
+        return name
+
+    def offset(self, term: Term, block: Block) -> list[str]:
+        """Of a load or a pick. An index outside its axis ends the step."""
+        parts = self.function.offset(self.operands[term.slot].strides, self.indices)
+        for index, (size, stride) in zip(term.operands, term.axes, strict=True):
+            value, name = self.value(index, block, False), f"at{next(self._serial)}"
+            signedness = "signed" if index.dtype.kind == "i" else "unsigned"
+            home = block.outermost_with(self.axes[index])
+            home.add(f"const ptrdiff_t {name} = taut_index_{signedness}({value}, {self.function.dim(size)});")
+            with home.open(f"if ({name} < 0)") as failure:
+                failure.add("taut_fail(thread, TAUT_ERROR_INDEX);", "return;")
+            parts += self.function.offset([stride], [name])
+        return parts
+
+    def accumulate(self, term: Term, block: Block) -> str:
+        """Only loops have reductions."""
+        raise NotImplementedError
+
+    def _name(self, term: Term, block: Block) -> str:
+        if term.kind == "literal":
+            return (
+                self.function.dim(term.value)
+                if isinstance(term.value, dims.Expr)
+                else text.literal(term.value, term.dtype)
+            )
+        home = block.outermost_with(self.axes[term])
+        if term not in home.names:
+            if term.kind in ("reduce", "scan"):
+                home.names[term] = self.accumulate(term, home)
+            else:
+                home.names[term] = self.declare(term, home, self._expression(term, home), self.is_vector(term))
+        return home.names[term]
+
+    def _expression(self, term: Term, block: Block) -> str:
+        vector = self.is_vector(term)
+        if term.kind == "apply":
+            values = [self.value(operand, block, vector) for operand in term.operands]
+            types = (term.operands[-1].dtype, term.dtype)
+            if not vector:
+                return scalar_ops.apply(term.function, *types, values)
+            return vector_ops.apply(term.function, *types, values, [each.kind == "literal" for each in term.operands])
+        access, offset = self.operands[term.slot], self.offset(term, block)
+        if term.kind == "position":
+            return " + ".join(offset) or "0"
+        pointer = self.function.pointer(f"in{term.slot}", access)
+        if vector:
+            return vector_ops.load(term.dtype, " + ".join([pointer, *offset]), self._stride(access), self.lanes)
+        return f"{pointer}[{' + '.join(offset) or 0}]{' != 0' * (term.dtype == BOOL)}"
+
+    def _stride(self, access: Access) -> str | None:
+        assert self.vector_axis is not None
+        stride = access.strides[self.vector_axis]
+        return None if stride in (0, 1) else self.function.dim(stride)

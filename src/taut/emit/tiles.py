@@ -1,0 +1,131 @@
+"""The C for a tiled step: a loop over csrc/grid.h, a tile of sums, and the element-wise work on each sum."""
+
+from taut.emit.function import Block, Function, braces, struct_lines, unravel
+from taut.emit.terms import TermWriter
+from taut.ir import Dim, dims
+from taut.ir.dtypes import F32
+from taut.plan.steps import Tile, Tiled
+from taut.plan.terms import walk
+from taut.plan.tiling import column_unit
+
+# Instructions. Longer work is left as a loop over the rows, which keeps the code small.
+_LONGEST_UNROLLED_FINISH = 12
+
+
+def write_tiled(function: Function, step: Tiled) -> None:
+    function.headers |= {"grid.h", "functions.h", "tile.h" if step.function == "dot" else "window.h"}
+    *conditional, last = step.tiles
+    for tile in conditional:
+        fits = zip(_extents(function, step, tile), _spans(function, tile), strict=True)
+        condition = " && ".join(
+            f"{function.dim(extent)} >= {span}" for extent, span in fits if dims.lower(extent) < span
+        )
+        with function.body.open(f"if ({condition or 'true'})") as block:
+            _write_grid(function, step, tile, block)
+            block.add("return;")
+    _write_grid(function, step, last, function.body)
+
+
+def _spans(function: Function, tile: Tile) -> tuple[int, int, int]:
+    return tile.high, tile.wide, tile.vectors * function.target.lanes
+
+
+def _extents(function: Function, step: Tiled, tile: Tile) -> tuple[Dim, Dim, Dim]:
+    height, width, columns = step.out.shape[-3:]
+    unit = column_unit(step, tile, function.target.lanes)
+    return height, width, dims.ceil_div(columns, unit) * unit
+
+
+def _write_grid(function: Function, step: Tiled, tile: Tile, block: Block) -> None:
+    outer = step.out.shape[:-3]
+    cuts = zip("yxn", _extents(function, step, tile), _spans(function, tile), strict=True)
+    grid = {"outer": function.dim(dims.product(outer))} | {n: braces(function.dim(e), span) for n, e, span in cuts}
+    block.add(
+        *struct_lines("taut_kernel kernel", _kernel_fields(function, step, tile)),
+        *struct_lines("taut_grid grid", grid | {"block": tile.block, "share_columns": step.share_columns}),
+        f"const taut_part part = taut_part_of(&grid, {function.thread});",
+    )
+    with block.open("for (ptrdiff_t t = part.tiles.begin; t < part.tiles.end; t++)", *range(len(outer))) as each:
+        each.add("const taut_tile tile = taut_tile_at(&grid, &part, t);")
+        indices = [f"i{axis}" for axis in range(len(outer))]
+        coordinates = unravel(function, "tile.outer", outer)
+        each.add(*(f"const ptrdiff_t {index} = {value};" for index, value in zip(indices, coordinates, strict=True)))
+        each.add(f"taut_sum sums[{tile.sums}];", _call(function, step, tile, indices))
+        _write_finish(function, step, tile, indices, each)
+
+
+def _kernel_fields(function: Function, step: Tiled, tile: Tile) -> dict[str, object]:
+    a, b = step.sources[0], step.sources[-1]
+    runs = [braces(function.dim(count), function.dim(stride * a.dtype.itemsize)) for count, stride in step.runs]
+    return {
+        "encoding": f"TAUT_{step.encoding.name}",
+        "high": tile.high,
+        "wide": tile.wide,
+        "vectors": tile.vectors,
+        "y_stride": function.dim(a.strides[-3] * a.dtype.itemsize),
+        "x_stride": function.dim(a.strides[-2] * a.dtype.itemsize),
+        "taps": braces(*[braces(1, 0)] * (4 - len(runs)), *runs[:-1]),
+        "depth": runs[-1],
+        "unroll": tile.unroll,
+        "row_stride": function.dim(step.row_stride * b.dtype.itemsize),
+        "panel_stride": function.dim(step.panel_stride * b.dtype.itemsize),
+        "prefetch_stride": tile.prefetch_stride,
+    }
+
+
+def _call(function: Function, step: Tiled, tile: Tile, outer: list[str]) -> str:
+    corner = [*outer, "tile.y.at", "tile.x.at", "tile.n.at"]
+    a, *weights = (
+        " + ".join([function.pointer(name, source), *function.offset(source.strides, corner)])
+        for name, source in zip("ab", step.sources, strict=False)
+    )
+    b = f"taut_columns(&kernel, {weights[0]}, tile.n.at)" if weights else "NULL"
+    lanes, columns = function.target.lanes, step.out.shape[-1]
+    whole = columns % lanes == 0 or (step.packed and step.function == "dot")
+    skipped = (tile.vectors - 1) * lanes
+    count = "TAUT_LANES" if whole else f"{function.dim(columns - skipped)} - tile.n.at"
+    if step.function != "dot":
+        return f"taut_window(&kernel, TAUT_{step.function.upper()}, {a}, {b}, {count}, sums);"
+    ahead = f"taut_next_weights(&kernel, {b}, tile.row_in_block)" if tile.prefetch_stride else "NULL"
+    return f"taut_dot(&kernel, {a}, {b}, {count}, {ahead}, sums);"
+
+
+def _write_finish(function: Function, step: Tiled, tile: Tile, outer: list[str], block: Block) -> None:
+    rank, terms = len(step.out.shape), walk(step.result)
+    indices = [*outer, "y", "x", "n"]
+    writer = TermWriter(function, step.operands, [step.result], indices, rank - 1, frozenset(range(rank)))
+    columns, lanes = step.out.shape[-1], function.target.lanes
+    if columns % lanes != 0:
+        writer.lanes = f"{function.dim(columns)} - n"
+    extents, spans = _extents(function, step, tile), _spans(function, tile)
+    overlaps = [
+        f"{n} < tile.{n}.own" if e % span != 0 else "" for n, e, span in zip("yxn", extents, spans, strict=True)
+    ]
+    beyond = f"n >= {function.dim(columns)}" if extents[2] != dims.ceil_div(columns, lanes) * lanes else ""
+
+    strided = sum(access.strides[-1] not in (0, 1) for access in (step.out, *step.operands))
+    unrolled = sum(term.cost for term in terms) + strided * lanes <= _LONGEST_UNROLLED_FINISH or tile.rows == 1
+    sums = "sums" if unrolled else "spilled"
+    if not unrolled:
+        block.add(f"taut_sum spilled[{tile.sums}];", f"TAUT_EACH(i, {tile.sums}) spilled[i] = sums[i];")
+    header = (
+        f"TAUT_EACH(row, {tile.rows})" if unrolled else f"TAUT_NO_UNROLL for (int row = 0; row < {tile.rows}; row++)"
+    )
+    with block.open(header, rank - 3, rank - 2) as row:
+        positions = (f"tile.y.at + row / {tile.wide}", f"tile.x.at + row % {tile.wide}")
+        for name, position, extent in zip("yx", positions, extents, strict=False):
+            if extent != 1:
+                row.add(f"const ptrdiff_t {name} = {position};")
+        _skip_if(row, *overlaps[:2])
+        with row.open(f"TAUT_EACH(v, {tile.vectors})", rank - 1) as vector:
+            if columns != 1 or lanes > 1:
+                vector.add("const ptrdiff_t n = tile.n.at + v * TAUT_LANES;")
+            _skip_if(vector, overlaps[2], beyond)
+            total = next(term for term in terms if term.kind == "sum")
+            vector.names[total] = f"{sums}[row * {tile.vectors} + v].{'f' if total.dtype == F32 else 'i'}"
+            writer.store(step.out, step.result, vector, True)
+
+
+def _skip_if(block: Block, *conditions: str) -> None:
+    if any(conditions):
+        block.add(f"if ({' || '.join(filter(None, conditions))}) continue;")

@@ -1,0 +1,82 @@
+"""Packing tensors with known lifetimes into one block of memory."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+ALIGNMENT = 64
+
+
+class Request(NamedTuple):
+    nbytes: int
+    first: int
+    last: int  # inclusive
+
+
+def align(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def peak_bytes(requests: Sequence[Request]) -> int:
+    """The most that is alive at once. No packing needs less."""
+    changes = sorted(change for r in requests for change in ((r.first, r.nbytes), (r.last + 0.5, -r.nbytes)))
+    alive = peak = 0
+    for _, nbytes in changes:
+        alive += nbytes
+        peak = max(peak, alive)
+    return peak
+
+
+# No one order is best for every model, so several are tried.
+_ORDERS: tuple[Callable[[Request], tuple[int, ...]], ...] = (
+    lambda r: (-r.nbytes, r.first),
+    lambda r: (-r.nbytes * (r.last - r.first + 1), r.first),
+    lambda r: (r.first - r.last, -r.nbytes),
+    lambda r: (r.first, -r.nbytes),
+    lambda r: (-r.last, -r.nbytes),
+)
+_PROMOTIONS = 12
+
+
+def pack(requests: Sequence[Request]) -> tuple[list[int], int]:
+    """An offset for each request, and the size of the whole."""
+    requests = [request._replace(nbytes=align(request.nbytes)) for request in requests]
+    neighbours, floor = _neighbours(requests), peak_bytes(requests)
+    best: tuple[list[int], int] | None = None
+    for key in _ORDERS:
+        order = sorted(range(len(requests)), key=lambda i: key(requests[i]))
+        for _ in range(_PROMOTIONS):
+            offsets = _first_fit(requests, neighbours, order)
+            ends = [offset + request.nbytes for offset, request in zip(offsets, requests, strict=True)]
+            if best is None or max(ends, default=0) < best[1]:
+                best = offsets, max(ends, default=0)
+            if best[1] <= floor * 1.01:
+                return best
+            # Whatever ended up on top gets an earlier choice next time.
+            top = max(ends)
+            order.sort(key=lambda i: ends[i] < top)
+    assert best
+    return best
+
+
+def _neighbours(requests: Sequence[Request]) -> list[list[int]]:
+    neighbours: list[list[int]] = [[] for _ in requests]
+    alive: list[int] = []
+    for i in sorted(range(len(requests)), key=lambda i: requests[i].first):
+        alive = [other for other in alive if requests[other].last >= requests[i].first]
+        neighbours[i] += alive
+        for other in alive:
+            neighbours[other].append(i)
+        alive.append(i)
+    return neighbours
+
+
+def _first_fit(requests: Sequence[Request], neighbours: Sequence[Sequence[int]], order: Sequence[int]) -> list[int]:
+    offsets = [-1] * len(requests)
+    for i in order:
+        offset = 0
+        for start, nbytes in sorted((offsets[n], requests[n].nbytes) for n in neighbours[i] if offsets[n] >= 0):
+            if start - offset >= requests[i].nbytes:
+                break
+            offset = max(offset, start + nbytes)
+        offsets[i] = offset
+    return offsets

@@ -1,0 +1,39 @@
+"""Planning attention: the tiles of its two products, and its scratch."""
+
+from collections.abc import Sequence
+
+from taut.ir import Node, dims
+from taut.plan.access import Access
+from taut.plan.machine import Machine
+from taut.plan.steps import Attention, Tile
+
+_TEMPORARIES = 24  # vectors, beside the sums
+
+
+def plan_attention(machine: Machine, node: Node, sources: Sequence[Access], out: Access) -> Attention:
+    target = machine.target
+    batch, heads, queries, depth = map(dims.upper, sources[0].shape)
+    keys, value_depth = map(dims.upper, sources[2].shape[2:])
+    vectors, rows = (8, 4) if target.lanes == 1 else (2, min(target.accumulators // 2, 8))
+    while rows > 1 and _frame_bytes(machine, rows * vectors) > machine.max_stack:
+        rows //= 2
+    # A block of queries lies along the lanes of the scores, and then along the rows of the second product.
+    block = vectors * target.lanes
+    cycles = batch * heads * queries * keys * (depth + value_depth + 16) / (2 * target.lanes)
+    return Attention(
+        out=out,
+        sources=sources,
+        scale=node.attrs["scale"],
+        causal=node.attrs["causal"],
+        window=node.attrs["window"],
+        scores=Tile(1, rows, vectors),
+        values=Tile(1, 1 << rows.bit_length() - 1, vectors),
+        scratch_bytes=4 * (keys + target.lanes) if queries == 1 else 4 * block * (depth + keys + 1),
+        stack_bytes=_frame_bytes(machine, rows * vectors),
+        cycles=cycles,
+        parallel=machine.worth_sharing(cycles),
+    )
+
+
+def _frame_bytes(machine: Machine, sums: int) -> int:
+    return machine.frame_bytes((), 5, sums // 2 + _TEMPORARIES // 2)

@@ -1,0 +1,91 @@
+"""Choosing where a value is written, and in which order its axes lie.
+
+A value is written straight into whatever would otherwise copy it: an output, a concatenation or a padded image.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from taut.ir import Dim, Graph, Node, Value, dims
+from taut.plan.access import Access, Order, channels_last, dense
+from taut.plan.products import dense_axis
+
+TILED = ("matmul", "conv", "pool")
+_DEEPEST_NESTING = 64
+
+
+def anchor(node: Node) -> Node | None:
+    """The product that a fused node starts with."""
+    first: Node = node.attrs["body"].nodes[0] if node.op == "fused" else node
+    return first if first.op in (*TILED, "attention") else None
+
+
+def with_innermost(rank: int, axis: int) -> Order:
+    return channels_last(rank) if axis == 1 else (*(other for other in range(rank) if other != axis), axis)
+
+
+def part_starts(node: Node) -> Iterator[tuple[Value, list[Dim]]]:
+    """Each tensor that a concatenation or a pad holds, and where it starts."""
+    if node.op == "pad":
+        yield node.inputs[0], [before for before, _ in node.attrs["pads"]]
+        return
+    starts: list[Dim] = [0] * node.output.rank
+    for part in node.inputs:
+        yield part, list(starts)
+        starts[node.attrs["axis"]] += part.shape[node.attrs["axis"]]
+
+
+class Layout:
+    def __init__(
+        self, graph: Graph, results: Mapping[Value, Access], is_defined: Callable[[dims.Symbol], bool]
+    ) -> None:
+        self._users = graph.users
+        self._places = dict(results)
+        self._starts: dict[Node, dict[Value, list[Dim]]] = {}
+        self._is_defined = is_defined
+
+    def place(self, value: Value, natural: Order, depth: int = 0) -> Access:
+        """`natural` is the order that its producer writes best."""
+        if value not in self._places:
+            order = self._wanted_order(value, natural)
+            self._places[value] = self._inside_user(value, order, depth) or dense(value.dtype, value.shape, order)
+        return self._places[value]
+
+    def _wanted_order(self, value: Value, natural: Order) -> Order:
+        users = self._users[value]
+        for user in users:
+            product = anchor(user) if user else None
+            if user and product:
+                inner = user.attrs["body"].inputs[user.inputs.index(value)] if user.op == "fused" else value
+                axis = dense_axis(product, product.inputs.index(inner)) if inner in product.inputs else None
+                if axis is not None and not dense(value.dtype, value.shape, natural).is_dense_along(axis):
+                    return with_innermost(value.rank, axis)
+        if all(
+            user and user.op == "reshape" and not dense(value.dtype, value.shape, natural).view(user) for user in users
+        ):
+            return tuple(range(value.rank))
+        return natural
+
+    def _inside_user(self, value: Value, order: Order, depth: int) -> Access | None:
+        if value in self._places or depth > _DEEPEST_NESTING:
+            return self._places.get(value)
+        for user in self._users[value]:
+            if not user or user.op not in ("concat", "pad", "transpose", "reshape") or not self._is_sized(user.output):
+                continue
+            if user.op in ("concat", "pad"):
+                if user not in self._starts:
+                    self._starts[user] = dict(part_starts(user))
+                if value in self._starts[user]:
+                    return self.place(user.output, order, depth + 1).region(self._starts[user][value], value.shape)
+                continue
+            seen = dense(value.dtype, value.shape, order).view(user)
+            further = self._inside_user(user.output, seen.order if seen else tuple(range(user.output.rank)), depth + 1)
+            if further and user.op == "transpose":
+                return further.transpose(np.argsort(user.attrs["order"]).tolist())
+            if further and (back := further.reshape(value.shape)):
+                return back
+        return None
+
+    def _is_sized(self, value: Value) -> bool:
+        return all(map(self._is_defined, dims.symbols(*value.shape)))

@@ -1,0 +1,108 @@
+"""When each buffer is alive, and which buffers can be one: work in place, and state that never moves."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from taut.plan.access import Buffer
+from taut.plan.steps import Branch, Kernel, Loops, Repeat, Step
+
+
+@dataclass(eq=False)
+class Tenant:
+    """Buffers that follow each other in one piece of memory."""
+
+    buffers: list[Buffer]
+    first: int
+    last: int
+    home: Buffer | None = None  # the state or the output that they live in, if not the arena
+
+    @property
+    def nbytes(self) -> int:
+        return max(buffer.nbytes for buffer in self.buffers)
+
+
+def find_tenants(steps: list[Step], write_backs: Sequence[Kernel]) -> list[Tenant]:
+    """Also removes from `steps` the copies that are no longer needed."""
+    timeline = _Timeline(steps)
+    tenants = {
+        buffer: Tenant([buffer], uses[0], timeline.ends[buffer], None if buffer.space == "workspace" else buffer)
+        for buffer, uses in timeline.uses.items()
+        if buffer.space in ("workspace", "state", "outputs")
+    }
+
+    def join(kept: Tenant, other: Tenant) -> None:
+        kept.buffers += other.buffers
+        kept.first, kept.last = min(kept.first, other.first), max(kept.last, other.last)
+        kept.home = kept.home or other.home
+        tenants.update(dict.fromkeys(other.buffers, kept))
+
+    for time, step in timeline.kernels.items():
+        result = tenants[step.out.buffer]
+        for operand in step.overwritable:
+            dying = tenants.get(operand.buffer)
+            if dying and not dying.home and dying.last == time == result.first and _may_move_in(dying, result, step):
+                join(dying, result)
+                break
+
+    # Inner loops come first. A next value can be computed in its home once nothing reads the old value.
+    for step in write_backs:
+        if not step.operands:
+            continue
+        home, staged = step.out.buffer, tenants[step.operands[0].buffer]
+        uses = timeline.uses[home]
+        reads = uses[bisect_left(uses, staged.first) : bisect_left(uses, timeline.times[step])]
+        start = timeline.kernels.get(staged.first)
+        in_place = reads == [staged.first] and start and home in (operand.buffer for operand in start.overwritable)
+        if (in_place or not reads) and not staged.home and (home.space == "workspace" or staged.nbytes <= home.nbytes):
+            join(tenants[home], staged)
+
+    _drop_idle_copies(steps, tenants)
+    return list(dict.fromkeys(tenants.values()))
+
+
+def _may_move_in(dying: Tenant, result: Tenant, step: Kernel) -> bool:
+    """The caller's memory may be unaligned, so it is used for other tensors only to save a copy."""
+    return not result.home or (isinstance(step, Loops) and step.is_copy and dying.nbytes <= result.nbytes)
+
+
+def _drop_idle_copies(steps: list[Step], tenants: dict[Buffer, Tenant]) -> None:
+    def is_idle(step: Step) -> bool:
+        if not (isinstance(step, Loops) and step.is_copy):
+            return False
+        source = step.operands[0]
+        return tenants.get(source.buffer) is tenants[step.out.buffer] and source.geometry == step.out.geometry
+
+    steps[:] = [step for step in steps if not is_idle(step)]
+    for body in (body for step in steps for body in step.bodies):
+        _drop_idle_copies(body, tenants)
+
+
+class _Timeline:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.now = 0
+        self.times: dict[Step, int] = {}
+        self.kernels: dict[int, Kernel] = {}
+        self.uses: dict[Buffer, list[int]] = defaultdict(list)
+        self.ends: dict[Buffer, int] = {}
+        self._visit(steps)
+
+    def _visit(self, steps: Sequence[Step]) -> set[Buffer]:
+        touched: set[Buffer] = set()
+        for step in steps:
+            self.now = start = self.times[step] = self.now + 1
+            if isinstance(step, Kernel):
+                self.kernels[start] = step
+            accesses = [*step.reads, *step.writes, *(step.results if isinstance(step, Branch) else ())]
+            own = list(dict.fromkeys(access.buffer for access in accesses))
+            for buffer in own:
+                self.uses[buffer].append(start)
+                self.ends[buffer] = start
+            inside = set(own).union(*(self._visit(body) for body in step.bodies))
+            if isinstance(step, Repeat):
+                # What was made before a loop must outlast its last turn.
+                self.now += 1
+                self.ends.update({buffer: self.now for buffer in inside if self.uses[buffer][0] <= start})
+            touched |= inside
+        return touched

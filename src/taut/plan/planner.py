@@ -1,0 +1,96 @@
+"""The plan of a whole model: its steps, and a place for every buffer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from taut.errors import LimitError
+from taut.ir import Dim, Module, dims
+from taut.ir.dims import Symbol
+from taut.plan import arena
+from taut.plan.access import Access, dense
+from taut.plan.barriers import place_barriers
+from taut.plan.lifetimes import find_tenants
+from taut.plan.lower import Context, lower
+from taut.plan.machine import Machine
+from taut.plan.steps import Kernel, Require, Step, flatten
+from taut.targets import Target
+from taut.weights.blob import Blob
+
+_FORWARD_BYTES = 256  # the frame of the function that calls the kernels
+
+
+@dataclass
+class Plan:
+    steps: list[Step]
+    dims: tuple[Symbol, ...]
+    requirements: tuple[tuple[Dim, str], ...]  # on `dims` alone, so they can be checked before a run
+    weights: np.ndarray
+    state_bytes: int
+    arena_bytes: int
+    peak_bytes: int  # the most that is alive at once
+    scratch_bytes: int
+    stack_bytes: int
+    parallel: bool
+
+
+def make_plan(module: Module, target: Target, threads: int | None, max_stack: int) -> Plan:
+    machine = Machine(target, threads, max_stack - _FORWARD_BYTES)
+    chosen = tuple(dims.symbols(*(size for port in module.inputs for size in port.shape)))
+    inputs = [dense(port.dtype, port.shape, None, "inputs", i) for i, port in enumerate(module.inputs)]
+    values = module.graph.outputs[: len(module.outputs)]
+    outputs = [dense(value.dtype, value.shape, None, "outputs", i) for i, value in enumerate(values)]
+    state: list[Access] = []
+    state_bytes = 0
+    for port in module.state:
+        state.append(dense(port.dtype, port.shape, None, "state", state_bytes))
+        state_bytes += arena.align(state[-1].buffer.nbytes)
+
+    context = Context(machine, set(chosen))
+    steps = lower(context, module.graph, [*inputs, *state], outputs, state)
+    early = [s for s in steps if isinstance(s, Require) and set(dims.symbols(s.non_negative)) <= set(chosen)]
+    steps = [step for step in steps if not isinstance(step, Require) or step not in early]
+    arena_bytes, peak_bytes = _place_tensors(steps, context)
+    parallel = place_barriers(machine, steps)
+
+    kernels = [step for step in flatten(steps) if isinstance(step, Kernel)]
+    deepest = max(kernels, key=lambda kernel: kernel.stack_bytes, default=None)
+    if deepest and deepest.stack_bytes > machine.max_stack:
+        raise LimitError(
+            f"layer {deepest.layers[0]!r} may need {deepest.stack_bytes - machine.max_stack} bytes more stack than "
+            f"max_stack allows on {machine.target.name}. Raise --max-stack, or choose a target with narrower vectors."
+        )
+    return Plan(
+        steps=steps,
+        dims=chosen,
+        requirements=tuple({step.non_negative: step.what for step in reversed(early)}.items())[::-1],
+        weights=_place_weights(steps),
+        state_bytes=state_bytes,
+        arena_bytes=arena_bytes,
+        peak_bytes=peak_bytes,
+        scratch_bytes=arena.align(max((kernel.scratch_bytes for kernel in kernels), default=0)),
+        stack_bytes=_FORWARD_BYTES + (deepest.stack_bytes if deepest else 0),
+        parallel=parallel,
+    )
+
+
+def _place_tensors(steps: list[Step], context: Context) -> tuple[int, int]:
+    tenants = find_tenants(steps, context.write_backs)
+    in_arena = [tenant for tenant in tenants if not tenant.home]
+    requests = [arena.Request(tenant.nbytes, tenant.first, tenant.last) for tenant in in_arena]
+    offsets, arena_bytes = arena.pack(requests)
+    offset_of = dict(zip(in_arena, offsets, strict=True))
+    for tenant in tenants:
+        place = (tenant.home.space, tenant.home.position) if tenant.home else ("workspace", offset_of[tenant])
+        for buffer in tenant.buffers:
+            buffer.space, buffer.position = place  # type: ignore[assignment]
+    return arena_bytes, arena.peak_bytes(requests)
+
+
+def _place_weights(steps: list[Step]) -> np.ndarray:
+    """In the order of their use, which is the order that a prefetcher expects."""
+    blob = Blob()
+    for buffer in (access.buffer for step in flatten(steps) for access in step.reads):
+        if buffer.data is not None:
+            buffer.position, buffer.data = blob.add(buffer.data), None
+    return blob.finish()

@@ -1,0 +1,149 @@
+"""Matrix products, convolutions and pooling, each put in the terms of the one tile."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from taut.ir import Dim, Node, Shape, dims
+from taut.ir.dtypes import F32
+from taut.plan.access import Access, channels_last, merge_axes, regroup, stored
+from taut.plan.machine import Machine
+from taut.plan.steps import Tiled
+from taut.plan.terms import Formula, Term
+from taut.plan.tiling import choose_tiles
+from taut.weights.encodings import encoding_for
+from taut.weights.panels import PANEL
+
+# With no more channels than this, a convolution reads planes as well as it reads pixels.
+_FEW_CHANNELS = 4
+
+
+def is_channelwise(node: Node) -> bool:
+    """Whether each output channel reads only the input channel of the same number."""
+    return node.op == "pool" or (
+        node.op == "conv" and 1 < node.attrs["groups"] == node.output.shape[1] == node.inputs[0].shape[1]
+    )
+
+
+def dense_axis(node: Node, position: int) -> int | None:
+    """The axis of an input that `node` wants innermost in memory."""
+    value = node.inputs[position]
+    if node.op == "attention":
+        return 3 if position < 3 else None
+    # A lane takes several narrow values of k at once, so they must lie side by side.
+    grouped = position == 0 and value.dtype.itemsize < 4
+    if node.op == "matmul":
+        return value.rank - 1 if grouped or (position == 1 and value.data is None) else None
+    if position == 1:
+        return 0 if value.data is None else None
+    return 1 if grouped or is_channelwise(node) or dims.upper(value.shape[1]) > _FEW_CHANNELS else None
+
+
+def natural_order(node: Node) -> tuple[int, ...]:
+    return tuple(range(node.output.rank)) if node.op == "matmul" else channels_last(node.output.rank)
+
+
+def plan_product(
+    machine: Machine, node: Node, inputs: Sequence[Access | np.ndarray], formula: Formula, result: Term, out: Access
+) -> Tiled:
+    """Constant weights come as an array, to be packed."""
+    a, results = inputs[0], [out, *formula.operands]
+    assert isinstance(a, Access)
+    if node.op == "matmul":
+        step = _matmul(a, inputs[1], results, result)
+    else:
+        step = _sliding(node, a, inputs[1] if node.op == "conv" else None, results, result)
+    choose_tiles(machine, step)
+    return step
+
+
+def _matmul(a: Access, b: Access | np.ndarray, results: Sequence[Access], result: Term) -> Tiled:
+    space = results[0].shape
+    runs = [(a.shape[-1], a.strides[-1])]
+    rows = a.split(len(space) - 1, (1,), (0,)).broadcast(space)
+    return _tiled("dot", rows, runs, b, range(len(space) - 2), results, result)
+
+
+def _sliding(node: Node, x: Access, w: Access | np.ndarray | None, results: Sequence[Access], result: Term) -> Tiled:
+    """The axes are (batch, *space, group, column). Padding has been written out already."""
+    rank, channelwise = len(x.shape), is_channelwise(node)
+    window = node.attrs["window"] if w is None else w.shape[2:]
+    groups = 1 if channelwise else node.attrs["groups"]
+    columns, depth = node.output.shape[1] // groups, 1 if channelwise else x.shape[1] // groups
+    results = [each.transpose(channels_last(rank)).split(rank - 1, (groups, columns), (columns, 1)) for each in results]
+
+    steps = [stride * step for stride, step in zip(x.strides[2:], node.attrs["strides"], strict=True)]
+    strides = (x.strides[0], *steps, x.strides[1] * depth, int(channelwise))
+    rows = replace(x, shape=results[0].shape, strides=strides)
+    reaches = [stride * dilation for stride, dilation in zip(x.strides[2:], node.attrs["dilations"], strict=True)]
+    patch = replace(x, shape=(depth, *window), strides=(x.strides[1], *reaches))
+    # Terms go in the order of memory. Weights that are an activation cannot be reordered, and lie channels-last.
+    order = (*range(1, rank - 1), 0) if isinstance(w, Access) or x.dtype.itemsize < 4 else patch.order
+    (merged,) = merge_axes([patch.transpose(order)])
+    runs = list(zip(merged.shape, merged.strides, strict=True)) or [(1, 0)]
+    if x.dtype.itemsize < 4 and not channelwise and runs[-1][1] != 1:
+        runs.append((1, 1))
+    if w is None:
+        function = "max_pool" if node.attrs["function"] == "max" else "sum_pool"
+        return _tiled(function, rows, runs, None, (), results, result)
+
+    terms = dims.product(patch.shape)
+    by_term = w.transpose((*(axis + 1 for axis in order), 0)).reshape((terms, groups, columns))  # type: ignore[arg-type]
+    assert by_term is not None
+    matrices = by_term.transpose((1, 0, 2))
+    return _tiled("depthwise" if channelwise else "dot", rows, runs, matrices, (rank - 1,), results, result)
+
+
+def _tiled(
+    function: str,
+    a: Access,
+    runs: Sequence[tuple[Dim, Dim]],
+    b: Access | np.ndarray | None,
+    batch_axes: Sequence[int],
+    results: Sequence[Access],
+    result: Term,
+) -> Tiled:
+    """`b` has shape (*batch, k, n), and its batch runs along `batch_axes` of the results."""
+    space, packed = results[0].shape, isinstance(b, np.ndarray)
+    encoding = encoding_for(a.dtype, F32 if b is None else b.dtype, function == "depthwise")
+    sources = [a]
+    row_stride: Dim = 0
+    panel_stride: Dim = 0
+    if b is not None:
+        if isinstance(b, np.ndarray):
+            panels = encoding.pack(b, dims.upper(runs[-1][0]))
+            matrices, row_stride = stored(panels), PANEL * encoding.group
+            panel_stride = dims.product(panels.shape[b.ndim - 1 :])
+        else:
+            matrices, row_stride, panel_stride = b, b.strides[-2], PANEL
+        batch = dict(zip(batch_axes, matrices.strides, strict=False))
+        sources.append(replace(matrices, shape=space, strides=tuple(batch.get(axis, 0) for axis in range(len(space)))))
+    out, *rest = _three_axes([*results, *sources], sources[1] if b is not None else None)
+    return Tiled(
+        function=function,  # type: ignore[arg-type]
+        encoding=encoding,
+        out=out,
+        operands=rest[: len(results) - 1],
+        sources=rest[len(results) - 1 :],
+        result=result,
+        runs=runs,
+        packed=packed,
+        row_stride=row_stride,
+        panel_stride=panel_stride,
+    )
+
+
+def _three_axes(accesses: Sequence[Access], b: Access | None) -> list[Access]:
+    """Reorders to (*outer, y, x, n), where the rows of a tile, along y and x, all meet the same `b`."""
+    last = len(accesses[0].shape) - 1
+    batch = [axis for axis in range(last) if b and b.strides[axis] != 0]
+    merged, (batch_count, row_count, column_count) = regroup(
+        accesses, batch, [axis for axis in range(last) if axis not in batch], [last]
+    )
+
+    def fill(items: Shape, filler: int) -> Shape:
+        missing_rows, missing_column = (filler,) * max(2 - row_count, 0), (filler,) * (1 - column_count)
+        return (*items[:batch_count], *missing_rows, *items[batch_count:], *missing_column)
+
+    return [replace(access, shape=fill(access.shape, 1), strides=fill(access.strides, 0)) for access in merged]

@@ -1,0 +1,191 @@
+"""The steps of a plan. Each kernel becomes one C function; the rest steer `forward`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from taut.ir import Dim, Shape
+from taut.ir.dims import Symbol
+from taut.plan.access import Access
+from taut.plan.terms import Term, walk
+from taut.weights.encodings import Encoding
+
+
+@dataclass(eq=False, kw_only=True)
+class Step:
+    layers: tuple[str, ...] = ()
+    parallel: bool = False  # every thread takes part; otherwise only the first does
+    barrier: bool = False  # the threads meet before it
+
+    @property
+    def reads(self) -> Sequence[Access]:
+        return ()
+
+    @property
+    def writes(self) -> Sequence[Access]:
+        return ()
+
+    @property
+    def bodies(self) -> Sequence[list[Step]]:
+        return ()
+
+
+@dataclass(eq=False, kw_only=True)
+class Kernel(Step):
+    summary: str = ""  # what it does, for a reader of the C
+    out: Access
+    sources: Sequence[Access] = ()  # read in the kernel's own pattern
+    operands: Sequence[Access] = ()  # read by `result`, over the same axes as `out`
+    result: Term | None = None
+    cycles: float = 0  # an estimate, for one thread at the largest dimensions
+    stack_bytes: int = 0
+    scratch_bytes: int = 0
+    overwrites: bool = False  # an earlier step wrote the same elements of `out`
+
+    @property
+    def reads(self) -> Sequence[Access]:
+        unread = {term.slot for term in walk(self.result) if term.kind == "position"} if self.result else set()
+        return [*self.sources, *(operand for slot, operand in enumerate(self.operands) if slot not in unread)]
+
+    @property
+    def writes(self) -> Sequence[Access]:
+        return (self.out,)
+
+    @property
+    def overwritable(self) -> list[Access]:
+        """Operands that `out` could share memory with: each element is read only to compute its own place."""
+        if self.result is None or self.overwrites:
+            return []
+        picked = [self.operands[term.slot] for term in walk(self.result) if term.kind in ("pick", "position")]
+        moved = [operand for operand in self.operands if operand.geometry != self.out.geometry]
+        barred = {access.buffer for access in (*self.sources, *picked, *moved)}
+        return [operand for operand in self.operands if operand.buffer not in barred]
+
+
+@dataclass(eq=False, kw_only=True)
+class Loops(Kernel):
+    """A nest of loops over the axes of `out`. The last `reduced` of them are those that reductions run along."""
+
+    result: Term
+    reduced: int = 0
+    vector_axis: int | None = None
+    shared_axis: int | None = None  # the one that threads divide
+    place: Term | None = None  # of a scatter: a pick that says where in `out` each result goes
+    combine: str | None = None
+
+    @property
+    def is_copy(self) -> bool:
+        return self.result.kind == "load" and self.place is None
+
+
+@dataclass(frozen=True)
+class Tile:
+    high: int
+    wide: int
+    vectors: int
+    unroll: int = 1
+    block: int = 1  # rows of tiles that stay in cache together
+    prefetch_stride: int = 0
+
+    @property
+    def rows(self) -> int:
+        return self.high * self.wide
+
+    @property
+    def sums(self) -> int:
+        return self.rows * self.vectors
+
+
+@dataclass(eq=False, kw_only=True)
+class Tiled(Kernel):
+    """csrc/tile.h or window.h, then `result` on each sum. The axes are (*outer, y, x, n); the sources are a and b."""
+
+    result: Term
+    function: Literal["dot", "depthwise", "sum_pool", "max_pool"]
+    encoding: Encoding
+    runs: Sequence[tuple[Dim, Dim]]  # the loops through `a` that make one sum: a count and a stride each
+    packed: bool  # `b` is in panels; otherwise it is an activation, whose rows are `row_stride` apart
+    row_stride: Dim
+    panel_stride: Dim
+    tiles: Sequence[Tile] = ()  # the first that fits the run-time sizes is used
+    share_columns: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class Attention(Kernel):
+    """csrc/attention.h. The sources are q, k, v and perhaps a mask."""
+
+    scale: float
+    causal: Dim | None
+    window: int
+    scores: Tile
+    values: Tile
+
+
+@dataclass(eq=False, kw_only=True)
+class Argsort(Kernel):
+    """Along the last axis of its one source."""
+
+    descending: bool
+
+
+@dataclass(eq=False, kw_only=True)
+class Require(Step):
+    non_negative: Dim
+    what: str
+
+
+@dataclass(eq=False, kw_only=True)
+class Measure(Step):
+    source: Access
+    symbol: Symbol
+
+    @property
+    def reads(self) -> Sequence[Access]:
+        return (self.source,)
+
+
+@dataclass(eq=False, kw_only=True)
+class Branch(Step):
+    condition: Access
+    results: Sequence[Access]
+    if_true: list[Step]
+    if_false: list[Step]
+
+    @property
+    def reads(self) -> Sequence[Access]:
+        return (self.condition,)
+
+    @property
+    def bodies(self) -> Sequence[list[Step]]:
+        return (self.if_true, self.if_false)
+
+
+@dataclass(eq=False, kw_only=True)
+class Repeat(Step):
+    count: Dim
+    turn: Symbol
+    condition: Access | None
+    body: list[Step] = field(default_factory=list)
+
+    @property
+    def reads(self) -> Sequence[Access]:
+        return (self.condition,) if self.condition else ()
+
+    @property
+    def bodies(self) -> Sequence[list[Step]]:
+        return (self.body,)
+
+
+def flatten(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        for body in step.bodies:
+            yield from flatten(body)
+
+
+def spell_shape(shape: Shape) -> str:
+    """For summaries. It leaves out what makes a made-up symbol unique."""
+    return "x".join(str(size) if isinstance(size, int) else "?" for size in shape) or "scalar"

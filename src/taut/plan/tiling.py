@@ -1,0 +1,155 @@
+"""Choosing a tile for a shape. The choice changes speed only: every tile gives the same bits."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from taut.ir import Dim, dims
+from taut.plan.machine import Machine
+from taut.plan.steps import Tile, Tiled
+from taut.plan.terms import walk
+from taut.weights.panels import PANEL
+
+_FMA_LATENCY = 4
+_L2_BYTES_PER_CYCLE = 32
+_L1_WAYS = 8
+_L1_BYTES = 32 << 10
+_BLOCK_BYTES = 256 << 10  # of rows, leaving the rest of the second cache to weights and results
+_WEIGHTS_IN_CACHE = 128 << 10
+_MOST_UNROLL = 8
+_SMALL_EXTENT = 4
+
+
+def choose_tiles(machine: Machine, step: Tiled) -> None:
+    """Where a size is known only at run time, smaller tiles follow the best one, down to one that always fits."""
+    extents = step.out.shape[-3:]
+    least = [max(dims.lower(extent), 1) for extent in extents]
+    most = [max(dims.upper(extent), 1) for extent in extents]
+    small = [max(low, min(high, _SMALL_EXTENT)) for low, high in zip(least, most, strict=True)]
+    tiles: list[Tile] = []
+    for limits in ([least[0], *most[1:]], [least[0], small[1], least[2]], least):
+        fitting = list(_candidates(machine, step, *limits))
+        if not tiles or tiles[-1] not in fitting:
+            tiles.append(min(fitting, key=lambda tile: _rank(machine, step, tile, limits)))
+    outer = dims.upper(dims.product(step.out.shape[:-3]))
+    step.cycles = outer * _cycles(machine, step, tiles[0], most)
+    step.stack_bytes = max(_frame_bytes(machine, step, tile) for tile in tiles)
+    step.parallel = machine.worth_sharing(step.cycles)
+    step.share_columns = step.function == "dot" and _weight_bytes(step) > _row_bytes(step)
+    step.tiles = [_schedule(machine, step, replace(tile, unroll=_unroll(step, tile))) for tile in tiles]
+
+
+def column_unit(step: Tiled, tile: Tile, lanes: int) -> int:
+    """A tile starts at a multiple of this many columns."""
+    return min(tile.vectors * lanes, PANEL) if step.packed else lanes
+
+
+def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns: int) -> Iterator[Tile]:
+    target, lanes = machine.target, machine.target.lanes
+    for vectors in range(1, 17 if lanes == 1 else 9) if step.function == "dot" else (1,):
+        span = vectors * lanes
+        unit = column_unit(step, Tile(1, 1, vectors), lanes)
+        if span > dims.upper(dims.ceil_div(columns, unit)) * unit or (step.packed and span % PANEL and PANEL % span):
+            continue
+        most_rows = min(target.accumulators, target.registers - vectors - 1) // vectors
+        if _is_emulated(machine, step):
+            most_rows = (target.accumulators - 2 * vectors - 2 * (lanes > 8)) // vectors
+        if step.function != "dot":
+            most_rows = min(most_rows, target.registers // 2 - 2, 16)
+        for high in range(1, min(height, most_rows) + 1):
+            for wide in range(1, min(width, most_rows // high) + 1):
+                yield Tile(high, wide, vectors)
+
+
+def _is_emulated(machine: Machine, step: Tiled) -> bool:
+    return step.encoding.group > 1 and step.encoding.instruction not in machine.target.features
+
+
+def _rank(machine: Machine, step: Tiled, tile: Tile, limits: list[int]) -> tuple[int, float]:
+    too_deep = max(_frame_bytes(machine, step, tile) - machine.max_stack, 0)
+    # A bounded size is tried at its limit and at smaller, round values, each weighed by its own work.
+    samples = [
+        [
+            limit if isinstance(extent, int) else max(limit >> shift, 1)
+            for extent, limit in zip(step.out.shape[-3:], limits, strict=True)
+        ]
+        for shift in (0, 2, 3)
+    ]
+    return too_deep, sum(_cycles(machine, step, tile, sizes) / (sizes[0] * sizes[1] * sizes[2]) for sizes in samples)
+
+
+def _frame_bytes(machine: Machine, step: Tiled, tile: Tile) -> int:
+    return machine.frame_bytes(walk(step.result), len(step.operands) + 2, tile.sums + tile.vectors + tile.rows // 2)
+
+
+def _terms(step: Tiled) -> int:
+    return dims.upper(dims.product(count for count, _ in step.runs))
+
+
+def _steps(step: Tiled) -> int:
+    """In one sum, each of a whole group of terms."""
+    *taps, (depth, _) = step.runs
+    return dims.upper(dims.product(count for count, _ in taps) * dims.ceil_div(depth, step.encoding.group))
+
+
+def _cycles(machine: Machine, step: Tiled, tile: Tile, sizes: list[int]) -> float:
+    lanes = machine.target.lanes
+    spans = (tile.high, tile.wide, tile.vectors * lanes)
+    count = dims.upper(dims.product(dims.ceil_div(size, span) for size, span in zip(sizes, spans, strict=True)))
+    if step.function == "dot":
+        loads = tile.rows + tile.vectors
+        streaming = tile.vectors * lanes * 4 / _L2_BYTES_PER_CYCLE
+        each_term = max(tile.sums / 2, loads / 2, streaming, _FMA_LATENCY) + 0.08 * loads + 0.3
+        each_term *= 1 + 0.1 * max(_rows_in_one_cache_set(step, tile) - _L1_WAYS, 0)
+    else:
+        each_term = max(tile.sums / 2, _FMA_LATENCY) + 0.5 * tile.high
+    finish = tile.sums * (1 + sum(term.cost for term in walk(step.result)) / 2)
+    return count * (_steps(step) * each_term * (1 + 0.01 * (tile.high > 1)) + finish + 20)
+
+
+def _rows_in_one_cache_set(step: Tiled, tile: Tile) -> int:
+    a = step.sources[0]
+    down, across = (dims.upper(stride) * a.dtype.itemsize for stride in a.strides[-3:-1])
+    lines = {(y * down + x * across) // 64 for y in range(tile.high) for x in range(tile.wide)}
+    return max(Counter(line % 64 for line in lines).values())
+
+
+def _unroll(step: Tiled, tile: Tile) -> int:
+    count = step.runs[-1][0]
+    if not isinstance(count, int):
+        return 1
+    count //= step.encoding.group
+    if count <= _MOST_UNROLL and count * tile.sums <= 200:
+        return max(count, 1)
+    return max(turns for turns in (1, 2, 3, 4) if count % turns == 0 and turns * tile.sums <= max(64, tile.sums))
+
+
+def _weight_bytes(step: Tiled) -> int:
+    return _terms(step) * dims.upper(step.out.shape[-1]) * step.sources[1].dtype.itemsize
+
+
+def _bytes_a_row(step: Tiled) -> int:
+    """Windows overlap, so a row may add fewer bytes than it reads."""
+    a = step.sources[0]
+    overlapping: Dim = a.strides[-2] if len(step.runs) > 1 else _terms(step)
+    return max(min(abs(dims.upper(overlapping)), _terms(step)), 1) * a.dtype.itemsize
+
+
+def _row_bytes(step: Tiled) -> int:
+    return dims.upper(dims.product(step.out.shape[:-1])) * _bytes_a_row(step)
+
+
+def _schedule(machine: Machine, step: Tiled, tile: Tile) -> Tile:
+    """Weights that outgrow the first cache are passed over a block of rows, while the next are fetched."""
+    if step.function != "dot" or _weight_bytes(step) <= _L1_BYTES:
+        return tile
+    *outer, height, width, _ = step.out.shape
+    if not any(step.sources[1].strides[:-3]):
+        height *= dims.product(outer)
+    rows = dims.upper(dims.ceil_div(height, tile.high) * dims.ceil_div(width, tile.wide))
+    blocks = dims.ceil_div(rows * tile.rows * _bytes_a_row(step), _BLOCK_BYTES)
+    block = max(dims.upper(dims.ceil_div(rows, blocks)), 1)
+    if not step.packed or _weight_bytes(step) <= _WEIGHTS_IN_CACHE:
+        return replace(tile, block=block)
+    row_bytes = tile.vectors * machine.target.lanes * step.sources[1].dtype.itemsize * step.encoding.group
+    return replace(tile, block=block, prefetch_stride=dims.upper(dims.ceil_div(row_bytes, block)))
