@@ -98,6 +98,8 @@ def _supported(dtype: DType) -> DType:
 
 
 def _worth_folding(node: Node) -> bool:
+    if node.op == "dequantize":
+        return False  # its integers are the weights
     size = node.output.size
     if isinstance(size, Expr) or interpreter.is_symbolic([node.output.shape, *node.attrs.values()]):
         return False

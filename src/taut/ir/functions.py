@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from taut.ir.dtypes import BOOL, F32, F64, FLOATS, INTEGERS, DType
+from taut.ir.dtypes import BOOL, F32, F64, FLOATS, I32, I64, INTEGERS, DType
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     # A negative power truncates to zero, unless the base is 1 or -1.
     powers = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, powers)
+
+
+def _mul_shift(a: np.ndarray, b: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """The low 32 bits of `a * b / 2**count`, rounded half up. A count outside 0..62 means 62."""
+    count = np.where((count < 0) | (count > 62), 62, count).astype(I64)
+    return ((a.astype(I64) * b + (1 << count >> 1)) >> count).astype(I32)
 
 
 def _in_float64(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
@@ -74,6 +80,7 @@ FUNCTIONS = {
     "xor": Function(np.bitwise_xor, _BITS),
     "shl": Function(np.left_shift, INTEGERS),  # a count outside the width shifts every bit out
     "shr": Function(np.right_shift, INTEGERS),
+    "mul_shift": Function(_mul_shift, (I32,)),
     "eq": Function(np.equal, _ORDERED),
     "lt": Function(np.less, _ORDERED),
     "le": Function(np.less_equal, _ORDERED),

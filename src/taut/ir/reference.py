@@ -120,6 +120,10 @@ def _attention(q: Array, k: Array, v: Array, mask: Any = 0, *, scale: float, cau
     return (weights / weights.sum(-1, keepdims=True)) @ v
 
 
+def _quantize(x: Array, scale: Array, zero_point: Array) -> Array:
+    return functions.cast(np.rint(x / scale).astype(F64) + zero_point, zero_point.dtype)
+
+
 PRIMITIVES: dict[str, Callable[..., Array]] = {
     "map": _map,
     "sizes": lambda values: values,
@@ -141,4 +145,7 @@ PRIMITIVES: dict[str, Callable[..., Array]] = {
     "conv": _conv,
     "pool": _pool,
     "attention": _attention,
+    # These two exist only while an ONNX model is being read.
+    "quantize": _quantize,
+    "dequantize": lambda x, scale, zero_point: (x.astype(I64) - zero_point).astype(F32) * scale,
 }

@@ -9,7 +9,7 @@ import onnx
 
 from taut import ir
 from taut.errors import ModelError, OptionError, UnsupportedError
-from taut.frontends.onnx import files, freezing, tensors
+from taut.frontends.onnx import files, freezing, integers, qdq, tensors
 from taut.frontends.onnx.blame import blame
 from taut.frontends.onnx.importer import Importer, Scope
 from taut.frontends.onnx.parsing import Parser, domain_name, opset_versions, text
@@ -79,7 +79,10 @@ class OnnxSource:
         outputs = {name: value for name, value in results.items() if name not in state}
         graph = ir.Graph(tuple(parameters.values()), (*outputs.values(), *next_state), tuple(effects))
         ports, split = _ports(parameters), len(parameters) - len(state)
-        return Module(graph, ports[:split], _ports(outputs), ports[split:])
+        module = qdq.label_ports(Module(graph, ports[:split], _ports(outputs), ports[split:]))
+        with blame(self._place):
+            module.graph = integers.lower(graph)
+        return module
 
     def _run(self, arguments: Mapping[str, Value]) -> dict[str, Value]:
         results = {}

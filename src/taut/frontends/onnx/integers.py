@@ -1,0 +1,167 @@
+"""Replaces `quantize` and `dequantize`, and runs what lies between them in integers where that is exact.
+
+Each float tensor that is known to be `(integers - zero_point) * scale` is remembered in that form too. Products, views
+and pools work on the integers and hand the form on. The float version is always made, and is dead unless it is read.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from taut import ir
+from taut.ir import Graph, Node, Value, dims
+from taut.ir.build import make
+from taut.ir.dtypes import I8, I32, U8
+from taut.ir.interpreter import is_symbolic
+from taut.ir.rewrite import CONTROL, rewrite
+from taut.ir.views import VIEWS
+from taut.nn import integer_products
+from taut.nn.quantization import Quantized, flip_sign, is_zero, quantize, to_integers
+from taut.nn.sliding import Sliding
+
+_MOST_TERMS = 2**31 // 255**2  # in a sum of 8-bit products that surely fits in int32
+
+
+def lower(graph: Graph) -> Graph:
+    return rewrite(graph, lambda _: _Lowering()) if _has_marks(graph) else graph
+
+
+def _has_marks(graph: Graph) -> bool:
+    return any(
+        any(map(_has_marks, node.attrs["bodies"])) if node.op in CONTROL else node.op in ("quantize", "dequantize")
+        for node in graph.nodes
+    )
+
+
+class _Lowering:
+    def __init__(self) -> None:
+        self.forms: dict[Value, Quantized] = {}  # keyed by values of the old graph
+
+    def __call__(self, node: Node, inputs: Sequence[Value]) -> Value | None:
+        forms = [self.forms.get(value) for value in node.inputs]
+        if node.op == "quantize":
+            return _quantize(inputs[0], forms[0], *inputs[1:])
+        if node.op == "dequantize":
+            form = Quantized(*inputs)
+            result: Quantized | None = form if form.values.data is not None else form.as_type(U8)
+        else:
+            result = _in_integers(node, forms, inputs) if any(forms) else None
+        if result:
+            self.forms[node.output] = result
+            return result.real()
+        if _only_picks(node) and inputs[0].dtype == I8 and inputs[0].made_by("bitcast"):
+            # Activations stay uint8 from layer to layer, whatever the model calls them.
+            return flip_sign(_repeat(node, [flip_sign(inputs[0]), *inputs[1:]]))
+        return None
+
+
+def _quantize(x: Value, form: Quantized | None, scale: Value, zero_point: Value) -> Value:
+    if zero_point.dtype == I8:
+        return flip_sign(_quantize(x, form, scale, flip_sign(zero_point)))
+    if form and form.values.dtype == I32 and zero_point.dtype.itemsize < 4:
+        return to_integers(form.centred().cast(scale.dtype) * (form.scale / scale), zero_point)
+    if (
+        form
+        and form.values.dtype == zero_point.dtype
+        and _same(form.scale, scale)
+        and _same(form.zero_point, zero_point)
+    ):
+        return form.values
+    return quantize(x, scale, zero_point)
+
+
+def _in_integers(node: Node, forms: Sequence[Quantized | None], inputs: Sequence[Value]) -> Quantized | None:
+    match node.kind, forms:
+        case "matmul", [Quantized() as a, Quantized() as b] if _can_sum(a, [-1]) and _can_sum(b, [-2]):
+            return integer_products.matmul(a, b)
+        case "conv", [Quantized() as x, Quantized() as w]:
+            axes, window = range(1, x.values.rank), w.values.shape[2:]
+            if _can_sum(w, axes) and _is_byte(x) and _uniform(x, axes) and not is_symbolic(window):
+                return integer_products.conv(x, w, None, _sliding(node, window), node.attrs["groups"])
+        case "add", [Quantized() as a, Quantized() as b]:
+            return _add_bias(a, b) or _add_bias(b, a)
+        case "pool", [Quantized() as x] if node.attrs["function"] == "add":
+            if _is_byte(x) and _uniform(x, range(1, x.values.rank)):
+                sums = integer_products.window_sums(x, _sliding(node, node.attrs["window"]))
+                return Quantized(sums, x.scale, ir.constant(0, I32))
+        case _, [Quantized() as x, *_] if _only_picks(node):
+            scale, zero_point = (_follow(node, each, inputs[1:]) for each in (x.scale, x.zero_point))
+            keeps_order = node.op != "pool" or (x.scale.data is not None and (x.scale.data > 0).all())
+            if scale and zero_point and keeps_order:
+                return Quantized(_repeat(node, [x.values, *inputs[1:]]), scale, zero_point)
+    return None
+
+
+def _add_bias(sums: Quantized, bias: Quantized) -> Quantized | None:
+    """Quantisers give a bias the scale of the sums that it joins."""
+    if {sums.values.dtype, bias.values.dtype} != {I32} or not (is_zero(sums.zero_point) and is_zero(bias.zero_point)):
+        return None
+    if sums.values.data is not None or not _is_scale_of(bias.scale, sums.scale):
+        return None
+    if bias.values.data is not None and np.abs(bias.values.data.astype(float)).max(initial=0) > 2**30:
+        return None
+    # The product's own constant, which corrects for a zero point, joins the bias.
+    if (earlier := sums.values.made_by("add")) and earlier.inputs[1].data is not None:
+        return replace(sums, values=earlier.inputs[0] + (earlier.inputs[1] + bias.values))
+    return replace(sums, values=sums.values + bias.values)
+
+
+def _is_scale_of(bias: Value, sums: Value) -> bool:
+    return bias.data is not None and sums.data is not None and np.allclose(bias.data, sums.data, rtol=1e-6, atol=0)
+
+
+def _only_picks(node: Node) -> bool:
+    """Whether each element of the result is an element of the first input."""
+    return node.op in (*VIEWS, "gather") or (node.op == "pool" and node.attrs["function"] == "max")
+
+
+def _repeat(node: Node, inputs: Sequence[Value]) -> Value:
+    """`node` on a first input of another type."""
+    return make(node.op, inputs, inputs[0].dtype, node.output.shape, **node.attrs)
+
+
+def _follow(node: Node, parameter: Value, indices: Sequence[Value]) -> Value | None:
+    """The scale or zero point of each element that `node` picks, if there is a cheap way to tell."""
+    shape = node.inputs[0].shape
+    if parameter.size == 1:
+        return parameter.reshape(())
+    if node.op == "transpose":
+        return parameter.transpose(node.attrs["order"])
+    if node.op == "gather":
+        axes = node.attrs["axes"]
+        if all(parameter.shape[axis] == 1 for axis in axes):
+            return parameter
+        spread = [shape[axis] if axis in axes else dim for axis, dim in enumerate(parameter.shape)]
+        return ir.gather(ir.broadcast(parameter, spread), indices, axes)
+    if node.op == "pool" or parameter.data is None or is_symbolic(shape):
+        return None
+    spread_data = np.broadcast_to(parameter.data, [dims.upper(dim) for dim in shape])
+    moved = _repeat(node, [ir.constant(spread_data)]).data
+    if moved is None:
+        return None
+    for axis in range(moved.ndim):
+        first = moved[(slice(None),) * axis + (slice(1),)]
+        moved = first if (moved == first).all() else moved
+    return ir.constant(moved.copy())
+
+
+def _same(a: Value, b: Value) -> bool:
+    return a is b or (a.data is not None and b.data is not None and bool((a.data == b.data).all()))
+
+
+def _is_byte(x: Quantized) -> bool:
+    return x.values.dtype.itemsize == 1
+
+
+def _uniform(x: Quantized, axes: Sequence[int]) -> bool:
+    return all(each.rank == 0 or each.shape[axis] == 1 for each in (x.scale, x.zero_point) for axis in axes)
+
+
+def _can_sum(x: Quantized, axes: Sequence[int]) -> bool:
+    terms = dims.upper(dims.product(x.values.shape[axis] for axis in axes))
+    return _is_byte(x) and _uniform(x, axes) and terms <= _MOST_TERMS
+
+
+def _sliding(node: Node, window: Sequence[ir.Dim]) -> Sliding:
+    return Sliding(list(map(dims.upper, window)), node.attrs["strides"], node.attrs["dilations"], node.attrs["pads"])

@@ -1,0 +1,151 @@
+"""Conversions to and from integers, and integer products.
+
+An operator on quantised tensors is written as its definition: dequantise, compute, quantise.
+`integers.lower` then finds the integer product in it, as it does in models that spell out those three steps.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from taut import ir
+from taut.errors import ModelError, UnsupportedError
+from taut.frontends.onnx import qdq
+from taut.frontends.onnx.ops.sliding import read_sliding
+from taut.frontends.onnx.registry import Node, op
+from taut.ir import Value, dims
+from taut.ir.dtypes import F32, I8, SUPPORTED, U8, DType
+from taut.nn import convolution, integer_products, quantization
+from taut.nn.axes import along
+from taut.nn.quantization import Quantized
+
+MICROSOFT = "com.microsoft"
+
+
+@op("QuantizeLinear")
+@op("QuantizeLinear", domain=MICROSOFT)
+def quantize_linear(node: Node, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    zero_point = zero_point or ir.constant(0, _type_attribute(node, "output_dtype", U8))
+    precision = _type_attribute(node, "precision", scale.dtype if scale.dtype.kind not in "iu" else F32)
+    scale, zero_point = _spread(node, scale, x), _spread(node, zero_point, x)
+    if precision == F32:
+        return qdq.quantize(x, scale, zero_point)
+    return quantization.quantize(x.cast(precision), scale.cast(precision), zero_point)
+
+
+@op("DequantizeLinear")
+@op("DequantizeLinear", domain=MICROSOFT)
+def dequantize_linear(node: Node, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    real = dequantized(x, _spread(node, scale, x), zero_point and _spread(node, zero_point, x))
+    return real.cast(_type_attribute(node, "output_dtype", scale.dtype))
+
+
+@op("DynamicQuantizeLinear")
+def dynamic_quantize_linear(node: Node, x: Value) -> Sequence[Value]:
+    result = quantization.quantize_dynamically(x, range(x.rank))
+    return result.values, result.scale.reshape(()), result.zero_point.reshape(())
+
+
+@op("MatMulInteger")
+def matmul_integer(node: Node, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    return integer_matmul(a, b, a_zero, b_zero)
+
+
+@op("ConvInteger")
+def conv_integer(node: Node, x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None) -> Value:
+    image, weights = _unscaled(x, x_zero and x_zero.reshape(())), _unscaled(w, w_zero and along(w_zero, 0, w.rank))
+    return integer_products.conv(image, weights, None, read_sliding(node, x, w.shape[2:]), node.attr("group", 1)).values
+
+
+@op("QLinearMatMul")
+def qlinear_matmul(
+    node: Node,
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+) -> Value:
+    product = dequantized(a, by_row(a_scale), by_row(a_zero)) @ dequantized(b, b_scale, b_zero)
+    return qdq.quantize(product, by_row(y_scale), by_row(y_zero))
+
+
+@op("QLinearConv")
+@op("QLinearConv", domain=MICROSOFT)
+def qlinear_conv(
+    node: Node,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+) -> Value:
+    image = channels_first(node, dequantized(x, x_scale.reshape(()), x_zero.reshape(())))
+    weights = dequantized(w, along(w_scale, 0, w.rank), along(w_zero, 0, w.rank))
+    bias = bias and dequantized(bias, x_scale.reshape(()) * w_scale)
+    result = convolution.conv(image, weights, bias, read_sliding(node, image, w.shape[2:]), node.attr("group", 1))
+    return channels_back(node, qdq.quantize(result, y_scale, y_zero))
+
+
+def dequantized(x: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    return qdq.dequantize(x, scale, zero_point or ir.constant(0, x.dtype))
+
+
+def integer_matmul(a: Value, b: Value, a_zero: Value | None, b_zero: Value | None) -> Value:
+    if a.rank == 1:
+        return ir.squeeze(integer_matmul(ir.unsqueeze(a, 0), b, a_zero, b_zero), -2 if b.rank > 1 else -1)
+    if b.rank == 1:
+        return ir.squeeze(integer_matmul(a, ir.unsqueeze(b, 1), a_zero, b_zero), -1)
+    return integer_products.matmul(_unscaled(a, a_zero and by_row(a_zero)), _unscaled(b, b_zero)).values
+
+
+def by_row(parameter: Value) -> Value:
+    """A vector that goes with the left factor of a product has an element for each row."""
+    return ir.unsqueeze(parameter, 1) if parameter.rank == 1 else parameter
+
+
+def channels_first(node: Node, x: Value) -> Value:
+    return ir.move_axis(x, -1, 1) if node.attr("channels_last", 0) else x
+
+
+def channels_back(node: Node, x: Value) -> Value:
+    return ir.move_axis(x, 1, -1) if node.attr("channels_last", 0) else x
+
+
+def _unscaled(x: Value, zero_point: Value | None) -> Quantized:
+    zero_point = zero_point or ir.constant(0, x.dtype)
+    if x.dtype not in (I8, U8) or zero_point.dtype != x.dtype:
+        raise ModelError(f"{x} and its zero point {zero_point} must both be int8 or both be uint8")
+    return Quantized(x, ir.constant(1, F32), zero_point.reshape(()) if zero_point.size == 1 else zero_point)
+
+
+def _spread(node: Node, parameter: Value, x: Value) -> Value:
+    """A scale or zero point for the whole tensor, for each index of an axis, or for each block, lined up with `x`."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis, block = ir.normal_axis(node.attr("axis", 1 if x.rank > 1 else 0), x.rank), node.attr("block_size", 0)
+    if block <= 0:
+        return along(parameter, axis, x.rank)
+    what = f"{parameter} does not have one element for each block of {block} along axis {axis} of {x}"
+    if parameter.rank != x.rank:
+        raise ModelError(what)
+    ir.same_size(parameter.shape[axis], dims.ceil_div(x.shape[axis], block), what)
+    return ir.take(parameter, ir.iota(x.shape[axis]) / block, axis)
+
+
+def _type_attribute(node: Node, name: str, default: DType) -> DType:
+    code = node.attr(name, 0)
+    if code and code not in onnx.helper.get_all_tensor_dtypes():
+        raise ModelError(f"{name}={code} is no element type")
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) if code else default
+    if dtype not in SUPPORTED:
+        raise UnsupportedError(f"tensors of type {dtype} are not supported")
+    return dtype

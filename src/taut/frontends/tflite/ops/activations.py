@@ -1,0 +1,127 @@
+"""Functions of one tensor. On 8-bit tensors most become a table of 256 results, filled at compile time."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from taut import ir
+from taut.frontends.tflite.ops.results import CLIPS, activate, finish_steps, saturate
+from taut.frontends.tflite.registry import Operation, Tensor, op
+from taut.ir import Value
+from taut.ir.dtypes import I16, I32, U8, lowest
+from taut.nn import activations, fixed_point, integer_softmax, quantization
+from taut.nn.quantization import Rounding
+from taut.nn.softmax import log_softmax, softmax
+
+_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+    **{name.upper(): partial(ir.apply, name) for name in ("abs", "neg", "exp", "log", "sqrt", "sin", "cos", "tanh")},
+    **{name.upper(): partial(ir.apply, name) for name in ("floor", "ceil", "round")},
+    "LOGISTIC": partial(ir.apply, "sigmoid"),
+    "LOGICAL_NOT": partial(ir.apply, "not"),
+    "RSQRT": lambda x: 1 / ir.apply("sqrt", x),
+    "SQUARE": lambda x: x * x,
+    "SIGN": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
+    "ELU": activations.elu,
+}
+
+
+def _tabulated(x: Tensor, function: Callable[[Tensor], Value]) -> Value:
+    if not x.is_quantized or x.dtype != U8:
+        return function(x)
+    return ir.take(function(Tensor(x.declared, ir.constant(np.arange(256), U8))), x.value.cast(I32), 0)
+
+
+def _on_reals(operation: Operation, x: Tensor, function: Callable[[Value], Value]) -> Value:
+    result = operation.result
+    if not result.is_quantized:
+        return function(x.real())
+    zero_point, per_step = ir.constant(result.zero_point, result.dtype), np.float32(1) / result.scale
+    return _tabulated(
+        x, lambda t: quantization.to_integers(function(t.real()) * per_step, zero_point, Rounding.HALF_AWAY)
+    )
+
+
+@op(*_FUNCTIONS)
+def unary(operation: Operation, x: Tensor) -> Value:
+    return _on_reals(operation, x, _FUNCTIONS[operation.name])
+
+
+@op("GELU")
+def gelu(operation: Operation, x: Tensor) -> Value:
+    return _on_reals(operation, x, partial(activations.gelu, approximate=operation.option("approximate")))
+
+
+@op(*CLIPS)
+def relu(operation: Operation, x: Tensor) -> Value:
+    result = operation.result
+    if not x.is_quantized:
+        return activate(operation.name, x.value)
+    steps = x.centred() if x.scale == result.scale else fixed_point.scale(x.centred(), x.scale / result.scale)
+    return saturate(result, steps + result.zero_point, CLIPS[operation.name])
+
+
+@op("LEAKY_RELU")
+def leaky_relu(operation: Operation, x: Tensor) -> Value:
+    slope = np.float32(operation.option("alpha"))
+    if not x.is_quantized:
+        return activations.leaky_relu(x.value, slope)
+    steps, scale = x.centred(), operation.result.scale
+    rising, leaking = fixed_point.scale(steps, x.scale / scale), fixed_point.scale(steps, x.scale * slope / scale)
+    return finish_steps(operation, ir.where(steps < 0, leaking, rising))
+
+
+@op("PRELU")
+def prelu(operation: Operation, x: Tensor, slope: Tensor) -> Value:
+    if not x.is_quantized:
+        return activations.leaky_relu(x.value, slope.real())
+    steps, scale = x.centred(), operation.result.scale
+    leaking = fixed_point.scale(steps * slope.centred(), x.scale * slope.scale / scale)
+    return finish_steps(operation, ir.where(steps < 0, leaking, fixed_point.scale(steps, x.scale / scale)))
+
+
+@op("HARD_SWISH")
+def hard_swish(operation: Operation, x: Tensor) -> Value:
+    if not x.is_quantized or x.dtype != U8:
+        return _on_reals(operation, x, activations.hard_swish)
+
+    def times(value: Value, factor: np.float32) -> tuple[Value, int]:
+        """By the first 15 bits of `factor`. Its exponent is left to the caller."""
+        multiplier, exponent = fixed_point.split(factor)
+        return ir.apply("mul_shift", value, min((int(multiplier) + 2**15) >> 16, 2**15 - 1), 15), int(exponent)
+
+    def doubled(value: Value, count: int) -> Value:
+        return quantization.saturate(ir.apply("shl", value, min(max(count, 0), 15)), I16).cast(I32)
+
+    def in_16_bits(t: Tensor) -> Value:
+        fine, step = t.centred() * 128, t.scale / np.float32(128)
+        plain, plain_exponent = times(fine, step / operation.result.scale)
+        # The gate runs from -1 to 1 as the input does from -3 to 3.
+        gate_factor = step / np.float32(3 / 2**15)
+        gate, exponent = times(doubled(fine, int(fixed_point.split(gate_factor)[1]) - 1), gate_factor)
+        gate = doubled(gate, 1) if exponent > 0 else fixed_point.shift_right(gate, -exponent)
+        gated = doubled(ir.apply("shr", gate + 2**15, 1) * plain / 2**15, plain_exponent)
+        return finish_steps(operation, fixed_point.shift_right(gated, max(-plain_exponent, 0)))
+
+    return _tabulated(x, in_16_bits)
+
+
+@op("SOFTMAX")
+def softmax_rows(operation: Operation, x: Tensor) -> Value:
+    beta, result = operation.option("beta"), operation.result
+    if not x.is_quantized or x.dtype != U8:
+        return result.store(softmax(x.real() if beta == 1 else x.real() * beta))
+    shares = integer_softmax.softmax(x.value, beta * float(x.scale), 8 * result.dtype.itemsize)
+    return saturate(result, shares + lowest(result.dtype))
+
+
+@op("LOG_SOFTMAX")
+def log_softmax_rows(operation: Operation, x: Tensor) -> Value:
+    return operation.result.store(log_softmax(x.real()))
+
+
+@op("L2_NORMALIZATION")
+def l2_normalization(operation: Operation, x: Tensor) -> Value:
+    real = x.real()
+    length = ir.apply("sqrt", ir.reduce("add", real * real, [-1]))
+    return operation.result.store(real / ir.apply("max", length, 1e-6))

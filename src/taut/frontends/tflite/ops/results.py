@@ -1,0 +1,74 @@
+"""The last steps of many operators: the fused activation, the zero point and saturation."""
+
+import math
+
+import numpy as np
+
+from taut import ir
+from taut.errors import UnsupportedError
+from taut.frontends.tflite.registry import Operation, Slot, Tensor
+from taut.ir import Value
+from taut.ir.dtypes import highest, lowest
+from taut.nn import fixed_point
+from taut.nn.activations import clip
+
+Range = tuple[int | None, int | None]
+
+CLIPS: dict[str, Range] = {"RELU": (0, None), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1)}
+_FUSED = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH")  # in the schema's order
+
+
+def fused_name(operation: Operation) -> str:
+    code = operation.option("fused_activation_function")
+    if not 0 <= code < len(_FUSED):
+        raise UnsupportedError(f"fused activation number {code} is not supported")
+    return _FUSED[code]
+
+
+def activate(name: str, x: Value) -> Value:
+    return ir.apply("tanh", x) if name == "TANH" else clip(x, *CLIPS.get(name, (None, None)))
+
+
+def finish_real(operation: Operation, x: Value) -> Value:
+    return operation.result.store(clip(x, *_fused_range(operation)))
+
+
+def finish_steps(operation: Operation, steps: Value) -> Value:
+    """`steps` are integers in units of the result's scale."""
+    return saturate(operation.result, steps + operation.result.zero_point, _fused_range(operation))
+
+
+def finish_held(operation: Operation, x: Value) -> Value:
+    """`x` already has the result's scale and zero point, and is within its type."""
+    result, real_range = operation.result, _fused_range(operation)
+    if not result.is_quantized:
+        return clip(x, *real_range)
+    return x.cast(result.dtype) if real_range == (None, None) else saturate(result, x, real_range)
+
+
+def saturate(result: Slot, x: Value, real_range: Range = (None, None)) -> Value:
+    least, most = lowest(result.dtype), highest(result.dtype)
+
+    def held(real: int) -> float:
+        steps = min(float(np.float32(abs(real)) / result.scale), 2.0**32)
+        return min(max(result.zero_point + int(math.copysign(math.floor(steps + 0.5), real)), least), most)
+
+    low, high = real_range
+    return clip(x, least if low is None else held(low), most if high is None else held(high)).cast(result.dtype)
+
+
+def requantize(x: Tensor, result: Slot) -> Value:
+    """`x` with the scale and zero point of `result`."""
+    if not (x.is_quantized and result.is_quantized):
+        return x.value
+    if (x.scale, x.zero_point, x.dtype) == (result.scale, result.zero_point, result.dtype):
+        return x.value
+    steps = fixed_point.scale(x.centred(), float(x.scale) / float(result.scale))
+    return saturate(result, steps + result.zero_point)
+
+
+def _fused_range(operation: Operation) -> Range:
+    name = fused_name(operation)
+    if name == "TANH":
+        raise UnsupportedError("a fused tanh is not supported here")
+    return CLIPS.get(name, (None, None))

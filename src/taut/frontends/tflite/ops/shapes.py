@@ -1,0 +1,153 @@
+"""Operators that make tensors, or rearrange them whole."""
+
+import itertools
+from collections.abc import Sequence
+
+from taut import ir
+from taut.errors import ModelError, UnsupportedError
+from taut.frontends.tflite.ops.results import finish_held, requantize
+from taut.frontends.tflite.registry import Operation, Tensor, op
+from taut.ir import Dim, Value, dims
+
+
+@op("RESHAPE")
+def reshape(operation: Operation, x: Tensor, shape: Tensor | None = None) -> Value:
+    if shape and shape.rank == 1 and shape.dtype.kind == "i":
+        return x.value.reshape(shape.dims("shape"))
+    listed = operation.option("new_shape", [])
+    # Old converters write a scalar's shape as [0].
+    return x.value.reshape([] if listed == [0] else listed)
+
+
+@op("SQUEEZE")
+def squeeze(operation: Operation, x: Tensor) -> Value:
+    axes = operation.option("squeeze_dims", []) or [axis for axis, dim in enumerate(x.shape) if dim == 1]
+    return ir.squeeze(x.value, *axes)
+
+
+@op("EXPAND_DIMS")
+def expand_dims(operation: Operation, x: Tensor, axis: Tensor) -> Value:
+    return ir.unsqueeze(x.value, axis.ints("axis")[0])
+
+
+@op("TRANSPOSE")
+def transpose(operation: Operation, x: Tensor, order: Tensor) -> Value:
+    return x.value.transpose(order.ints("permutation"))
+
+
+@op("REVERSE_V2")
+def reverse(operation: Operation, x: Tensor, axes: Tensor) -> Value:
+    result = x.value
+    for axis in axes.ints("axes"):
+        result = ir.flip(result, axis)
+    return result
+
+
+@op("CONCATENATION")
+def concatenation(operation: Operation, *parts: Tensor) -> Value:
+    joined = ir.concat([requantize(part, operation.result) for part in parts], operation.option("axis"))
+    return finish_held(operation, joined)
+
+
+@op("PACK")
+def pack(operation: Operation, *parts: Tensor) -> Value:
+    axis = operation.option("axis")
+    return ir.concat([ir.unsqueeze(part.value, axis) for part in parts], axis)
+
+
+@op("UNPACK")
+def unpack(operation: Operation, x: Tensor) -> Sequence[Value]:
+    axis = operation.option("axis")
+    return [ir.squeeze(part, axis) for part in _cut(x.value, axis, [1] * len(operation.definition.outputs))]
+
+
+@op("SPLIT")
+def split(operation: Operation, axis_tensor: Tensor, x: Tensor) -> Sequence[Value]:
+    axis, count = ir.normal_axis(axis_tensor.ints("axis")[0], x.rank), len(operation.definition.outputs)
+    return _cut(x.value, axis, [x.shape[axis] // count] * count)
+
+
+@op("SPLIT_V")
+def split_v(operation: Operation, x: Tensor, sizes: Tensor, axis_tensor: Tensor) -> Sequence[Value]:
+    axis, lengths = ir.normal_axis(axis_tensor.ints("axis")[0], x.rank), sizes.dims("sizes")
+    rest = x.shape[axis] - sum(length for length in lengths if length != -1)
+    return _cut(x.value, axis, [rest if length == -1 else length for length in lengths])
+
+
+def _cut(x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
+    what = f"cannot cut axis {axis} of {x} into {list(lengths[:16])}"
+    ir.same_size(sum(lengths), x.shape[ir.normal_axis(axis, x.rank)], what)
+    for length in lengths:
+        ir.require_at_most(0, length, what)
+    ends = itertools.accumulate(lengths)
+    return [ir.narrow(x, axis, end - length, length) for length, end in zip(lengths, ends, strict=True)]
+
+
+@op("PAD", "PADV2")
+def pad(operation: Operation, x: Tensor, paddings: Tensor, fill: Tensor | None = None) -> Value:
+    return ir.pad(x.value, _pairs(paddings), fill.value if fill else ir.constant(x.zero_point, x.dtype))
+
+
+@op("MIRROR_PAD")
+def mirror_pad(operation: Operation, x: Tensor, paddings: Tensor) -> Value:
+    result, skipped = x.value, 0 if operation.option("mode") else 1
+    for axis, (length, (before, after)) in enumerate(zip(x.shape, _pairs(paddings), strict=True)):
+        if (before, after) != (0, 0):
+            for a, b in itertools.chain(*(((0, amount), (amount + skipped, length)) for amount in (before, after))):
+                ir.require_at_most(a, b, f"cannot mirror {before} and {after} elements of {length}")
+            head = ir.narrow(result, axis, before - 1 + skipped, before, -1)
+            result = ir.concat([head, result, ir.narrow(result, axis, length - 1 - skipped, after, -1)], axis)
+    return result
+
+
+def _pairs(paddings: Tensor) -> list[tuple[Dim, Dim]]:
+    amounts = paddings.dims("padding")
+    return list(zip(amounts[::2], amounts[1::2], strict=True))
+
+
+@op("TILE")
+def tile(operation: Operation, x: Tensor, multiples: Tensor) -> Value:
+    pairs = list(zip(multiples.dims("multiples"), x.shape, strict=True))
+    repeated = ir.broadcast(ir.unsqueeze(x.value, *range(0, 2 * x.rank, 2)), list(itertools.chain(*pairs)))
+    return repeated.reshape([count * length for count, length in pairs])
+
+
+@op("BROADCAST_TO")
+def broadcast_to(operation: Operation, x: Tensor, shape: Tensor) -> Value:
+    return ir.broadcast(x.value, shape.dims("shape"))
+
+
+@op("BROADCAST_ARGS")
+def broadcast_args(operation: Operation, a: Tensor, b: Tensor) -> Value:
+    return ir.sizes(ir.broadcast_shapes(a.dims("shape"), b.dims("shape")), a.dtype)
+
+
+@op("SHAPE", "RANK")
+def shape_of(operation: Operation, x: Tensor) -> Value:
+    return ir.sizes(x.shape if operation.name == "SHAPE" else x.rank, operation.result.dtype)
+
+
+@op("FILL")
+def fill(operation: Operation, shape: Tensor, value: Tensor) -> Value:
+    return ir.broadcast(value.value.reshape(()), shape.dims("shape"))
+
+
+@op("ZEROS_LIKE")
+def zeros_like(operation: Operation, x: Tensor) -> Value:
+    return ir.full(x.shape, operation.result.zero_point, x.dtype)
+
+
+@op("RANGE")
+def range_(operation: Operation, start: Tensor, limit: Tensor, delta: Tensor) -> Value:
+    count: Dim
+    if start.dtype.kind == "i":
+        span, (step,) = limit.dims("limit")[0] - start.dims("start")[0], delta.ints("step")
+        count = dims.ceil_div(span if step > 0 else -span, abs(step))
+    else:
+        steps = ir.apply("ceil", (limit.value - start.value) / delta.value).data
+        if steps is None:
+            raise UnsupportedError("its bounds must be known at compile time. Freeze them with --constant.")
+        count = int(steps.item())
+    if dims.upper(count) < 0:
+        raise ModelError("its step leads away from its limit")
+    return ir.iota(dims.maximum(count, 0)).cast(start.dtype) * delta.value + start.value

@@ -1,0 +1,138 @@
+"""The table of TFLite operators, and the view of its tensors that each is given.
+
+A quantised int8 tensor is held as uint8, with its zero point 128 higher, which is what the fast kernels take.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from taut import ir
+from taut.errors import ModelError, UnsupportedError
+from taut.frontends.tflite.structure import OperatorDef, TensorDef
+from taut.ir import Dim, Value
+from taut.ir.dtypes import I8, U8, DType
+from taut.nn.axes import along
+from taut.nn.quantization import Quantized, Rounding, flip_sign, quantize
+
+
+@dataclass(frozen=True)
+class Slot:
+    """What the model says of a tensor, in terms of how it is held."""
+
+    declared: TensorDef
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.declared.parameters is not None
+
+    @property
+    def is_shifted(self) -> bool:
+        return self.is_quantized and self.declared.dtype == I8
+
+    @property
+    def dtype(self) -> DType:
+        return U8 if self.is_shifted else np.dtype(self.declared.dtype)
+
+    @property
+    def scale(self) -> np.float32:
+        return self.declared.scale
+
+    @property
+    def zero_point(self) -> int:
+        parameters = self.declared.parameters
+        return int(parameters.zero_points[0]) + 128 * self.is_shifted if parameters else 0
+
+    def flip(self, x: Value) -> Value:
+        """From the model's type to the one that is held, or back."""
+        return flip_sign(x) if self.is_shifted else x
+
+    def store(self, real: Value) -> Value:
+        """Real numbers, quantised if this tensor is."""
+        if not self.is_quantized:
+            return real.cast(self.dtype)
+        return quantize(real, ir.constant(self.scale), ir.constant(self.zero_point, self.dtype), Rounding.HALF_AWAY)
+
+
+@dataclass(frozen=True)
+class Tensor(Slot):
+    value: Value
+
+    @property
+    def shape(self) -> ir.Shape:
+        return self.value.shape
+
+    @property
+    def rank(self) -> int:
+        return self.value.rank
+
+    def quantized(self, order: Sequence[int] | None = None) -> Quantized:
+        """With its axes in `order`."""
+        parameters = self.declared.parameters
+        if parameters is None:
+            raise ModelError(f"tensor {self.declared.name!r} has no scale")
+
+        def arranged(x: Value) -> Value:
+            return x if order is None else x.transpose(order)
+
+        def lined_up(vector: np.ndarray) -> Value:
+            if (vector == vector[0]).all():
+                return ir.constant(vector[0])
+            return arranged(along(ir.constant(vector), parameters.axis, self.rank))
+
+        return Quantized(arranged(self.value), lined_up(parameters.scales), self.flip(lined_up(parameters.zero_points)))
+
+    def centred(self) -> Value:
+        return self.quantized().centred()
+
+    def real(self) -> Value:
+        return self.quantized().real() if self.is_quantized else self.value
+
+    def dims(self, role: str) -> list[Dim]:
+        """The elements of an input that may depend on shapes, but not on data."""
+        if self.value.known is None:
+            raise UnsupportedError(
+                f"its {role} must be known at compile time. Freeze the input that decides it with --constant."
+            )
+        if self.value.dtype.kind != "i":
+            raise ModelError(f"its {role} must be integers, not {self.value.dtype}")
+        return list(self.value.known.ravel().tolist())
+
+    def ints(self, role: str) -> list[int]:
+        items = self.dims(role)
+        if not all(isinstance(item, int) for item in items):
+            raise UnsupportedError(f"its {role} must not depend on an open dimension. Pin that with --dim.")
+        return [item for item in items if isinstance(item, int)]
+
+
+@dataclass(frozen=True)
+class Operation:
+    definition: OperatorDef
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def result(self) -> Slot:
+        return Slot(self.definition.outputs[0])
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        return self.definition.options.get(name, default)
+
+
+# Takes the operation and then its inputs, with None for one that is left out. Gives its results as they are held.
+Operator = Callable[..., Value | Sequence[Value]]
+_Function = TypeVar("_Function", bound=Operator)
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def op(*names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        OPERATORS.update(dict.fromkeys(names, function))
+        return function
+
+    return register

@@ -1,0 +1,90 @@
+"""A TFLite model that has been read and checked."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from taut import ir
+from taut.errors import OptionError
+from taut.frontends.source import Declared
+from taut.frontends.tflite.importer import Importer, blame, require_supported
+from taut.frontends.tflite.parsing import parse
+from taut.frontends.tflite.structure import TensorDef
+from taut.ir import Module, Port, Quantization, Shape, Value
+
+
+def read(path: str | os.PathLike[str]) -> "TfliteSource":
+    with blame(str(path)):
+        return TfliteSource(Path(path))
+
+
+class TfliteSource:
+    def __init__(self, path: Path) -> None:
+        self._subgraphs = parse(path)
+        require_supported(self._subgraphs)
+        self.inputs = _declare(self._subgraphs[0].inputs, "input")
+        self.outputs = _declare(self._subgraphs[0].outputs, "output")
+        self.bounds: Mapping[str, tuple[int, int]] = {}
+        self.files: tuple[Path, ...] = (path,)
+
+    def build(
+        self, shapes: Mapping[str, Shape], constants: Mapping[str, np.ndarray], state: Mapping[str, str]
+    ) -> Module:
+        inputs, outputs = ({port.name: port for port in ports} for ports in (self.inputs, self.outputs))
+        arguments = {
+            name: ir.constant(constants[name], port.dtype)
+            if name in constants
+            else ir.parameter(port.dtype, shapes[name])
+            for name, port in inputs.items()
+        }
+        importer = Importer(self._subgraphs)
+        with blame(str(self.files[0])), ir.recording() as effects:
+            results = dict(zip(outputs, importer.run(0, list(arguments.values())), strict=True))
+            for output, fed in state.items():
+                _require_feeds(_port(outputs[output], results[output]), _port(inputs[fed], arguments[fed]))
+            next_state = [*(results[output] for output in state), *importer.variables.next_state()]
+        given = [name for name in inputs if name not in constants and name not in state.values()]
+        shown = [name for name in outputs if name not in state]
+        variables = importer.variables.state
+        parameters = (*(arguments[name] for name in (*given, *state.values())), *variables.values())
+        return Module(
+            ir.Graph(parameters, (*(results[name] for name in shown), *next_state), tuple(effects)),
+            tuple(_port(inputs[name], arguments[name]) for name in given),
+            tuple(_port(outputs[name], results[name]) for name in shown),
+            (
+                *(_port(inputs[name], arguments[name]) for name in state.values()),
+                *(Port(name, value.dtype, value.shape) for name, value in variables.items()),
+            ),
+        )
+
+
+def _declare(tensors: Sequence[TensorDef], kind: str) -> tuple[Declared, ...]:
+    declared: dict[str, Declared] = {}
+    for place, tensor in enumerate(tensors):
+        # TFLite goes by position, so names may be missing or repeat.
+        name = tensor.name or kind
+        while name in declared:
+            name = f"{name}_{place}"
+        shape = tuple(
+            size if axis not in tensor.open_axes else f"{name}_dim{axis}" if axis else "batch"
+            for axis, size in enumerate(tensor.shape)
+        )
+        parameters, quantization = tensor.parameters, None
+        if parameters and parameters.scales.size == 1:
+            quantization = Quantization(float(tensor.scale), int(parameters.zero_points[0]))
+        declared[name] = Declared(name, np.dtype(tensor.dtype), shape, quantization)
+    return tuple(declared.values())
+
+
+def _port(declared: Declared, value: Value) -> Port:
+    return Port(declared.name, value.dtype, value.shape, declared.quantization)
+
+
+def _require_feeds(output: Port, fed: Port) -> None:
+    if (output.dtype, output.shape) != (fed.dtype, fed.shape) or not all(isinstance(dim, int) for dim in fed.shape):
+        raise OptionError(
+            f"output {output.name!r} is {output.dtype}{list(output.shape)}, so it cannot feed input {fed.name!r}, "
+            f"which is {fed.dtype}{list(fed.shape)}. State needs one fixed shape."
+        )

@@ -1,0 +1,357 @@
+"""Single TFLite operators against LiteRT's reference kernels. Integers are the same bits unless a test says not."""
+
+import numpy as np
+import pytest
+from support.tflite_models import (
+    Tensor,
+    assert_matches_litert,
+    constant,
+    ints,
+    one_operator,
+    random_array,
+    serialize,
+)
+
+from taut.ir import dims
+
+SEEDS = range(4)
+TYPES = ["float32", "int8", "uint8", "int16"]
+
+
+class Maker:
+    """Seeded tensors of one type, with random parameters."""
+
+    def __init__(self, folder, seed):
+        self.path, self.rng = folder / "model.tflite", np.random.default_rng(seed)
+
+    def tensor(self, dtype, shape=(), reach=4.0):
+        if dtype not in TYPES[1:]:
+            return Tensor(dtype, shape)
+        scale = reach * self.rng.uniform(0.6, 1.5) / (32768 if dtype == "int16" else 128)
+        zero_point = 0 if dtype == "int16" else int(self.rng.integers(-60, 60)) + 128 * (dtype == "uint8")
+        return Tensor(dtype, shape, scale, zero_point)
+
+    def like(self, tensor, shape=()):
+        return Tensor(tensor.dtype, shape, tensor.scale, tensor.zero_point)
+
+    def weights(self, kind, x, shape, axis=0, per_channel=True):
+        """Weights and a bias. `kind` is the type of the activations, or "hybrid"."""
+        count = shape[axis]
+        if kind == "float32":
+            return constant(random_array(self.rng, kind, shape)), constant(random_array(self.rng, kind, count))
+        scale = self.rng.uniform(0.002, 0.004, count if per_channel and kind != "uint8" else 1).astype(np.float32)
+        if kind == "uint8":
+            w = constant(random_array(self.rng, kind, shape), scale=scale, zero_point=117)
+        else:
+            w = constant(self.rng.integers(-127, 128, shape), np.int8, scale, axis=axis)
+        if kind == "hybrid":
+            return w, constant(random_array(self.rng, "float32", count))
+        bias = self.rng.integers(-5000, 5000, count)
+        return w, constant(bias, np.int64 if kind == "int16" else np.int32, scale * np.float32(x.scale))
+
+    def check(self, *operator, feeds=None, calls=1, shapes=None, steps=0, tolerance=1e-5, **fields):
+        subgraph = one_operator(*operator, **fields)
+        self.path.write_bytes(serialize(subgraph))
+        arrays = [feeds or [random_array(self.rng, t.dtype, t.shape) for t in subgraph.inputs] for _ in range(calls)]
+        assert_matches_litert(self.path, arrays, shapes, steps, tolerance)
+
+
+@pytest.fixture(params=SEEDS)
+def make(request, tmp_path):
+    return Maker(tmp_path, request.param)
+
+
+@pytest.fixture
+def once(tmp_path):
+    return Maker(tmp_path, 0)
+
+
+def sliding(rng, dilated=True):
+    fields = {"padding": rng.integers(2), "strideH": rng.integers(1, 4), "strideW": rng.integers(1, 3)}
+    fields |= {"dilationHFactor": rng.integers(1, 3), "dilationWFactor": rng.integers(1, 3)} if dilated else {}
+    return {name: int(value) for name, value in (fields | {"fusedActivationFunction": rng.integers(4)}).items()}
+
+
+def activations_of(kind):
+    return "float32" if kind == "hybrid" else kind
+
+
+@pytest.mark.parametrize("kind", [*TYPES, "hybrid"])
+def test_convolution(make, kind):
+    x, y = make.tensor(activations_of(kind), (2, 9, 8, 6)), make.tensor(activations_of(kind), reach=8)
+    make.check("CONV_2D", [x, *make.weights(kind, x, (8, 3, 2, 6))], y, "Conv2D", **sliding(make.rng))
+
+
+@pytest.mark.parametrize("kind", ["float32", "int8"])
+def test_grouped_convolution(make, kind):
+    x = make.tensor(kind, (1, 7, 8, 6))
+    make.check("CONV_2D", [x, *make.weights(kind, x, (9, 3, 3, 2))], make.tensor(kind), "Conv2D", **sliding(make.rng))
+
+
+@pytest.mark.parametrize("multiplier", [1, 2])
+@pytest.mark.parametrize("kind", [*TYPES, "hybrid"])
+def test_depthwise_convolution(make, kind, multiplier):
+    x, y = make.tensor(activations_of(kind), (2, 9, 8, 5)), make.tensor(activations_of(kind))
+    inputs = [x, *make.weights(kind, x, (1, 3, 3, 5 * multiplier), axis=3)]
+    make.check("DEPTHWISE_CONV_2D", inputs, y, "DepthwiseConv2D", depthMultiplier=multiplier, **sliding(make.rng))
+
+
+@pytest.mark.parametrize("window", [(3, 4), (2, 1)])
+@pytest.mark.parametrize("kind", [*TYPES, "hybrid"])
+def test_transposed_convolution(make, kind, window):
+    x, fields = make.tensor(activations_of(kind), (2, 4, 5, 3)), sliding(make.rng, dilated=False)
+    strides = fields["strideH"], fields["strideW"]
+    lengths = [n * s + fields["padding"] * max(k - s, 0) for n, s, k in zip((4, 5), strides, window, strict=True)]
+    w, bias = make.weights(kind, x, (6, *window, 3))
+    y = make.tensor(activations_of(kind))
+    make.check("TRANSPOSE_CONV", [ints([2, *lengths, 6]), w, x, bias], y, "TransposeConv", **fields)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("kind", [*TYPES, "hybrid"])
+def test_fully_connected(make, kind, per_channel):
+    x, y = make.tensor(activations_of(kind), (20, 3, 16)), make.tensor(activations_of(kind))
+    inputs = [x, *make.weights(kind, x, (40, 16), per_channel=per_channel)]
+    flags = {name: bool(make.rng.integers(2)) for name in ("keepNumDims", "asymmetricQuantizeInputs")}
+    make.check("FULLY_CONNECTED", inputs, y, "FullyConnected", fusedActivationFunction=int(per_channel), **flags)
+
+
+def test_fully_connected_rounds_ties_away_from_zero(once):
+    x, w = Tensor("int8", (256, 1), 0.5), constant([[1], [3]], np.int8, 0.5)
+    every = np.arange(-128, 128, dtype=np.int8)[:, None]
+    once.check("FULLY_CONNECTED", [x, w, None], Tensor("int8", (), 1.0), "FullyConnected", feeds=[every])
+
+
+@pytest.mark.parametrize("kind", ["float32", "int8", "int16"])
+def test_batch_matmul(make, kind):
+    adj_x, adj_y = map(bool, make.rng.integers(2, size=2))
+    a, b = (
+        make.tensor(kind, (2, 3, 7, 5) if adj_x else (2, 3, 5, 7)),
+        make.tensor(kind, (3, 9, 7) if adj_y else (3, 7, 9)),
+    )
+    make.check("BATCH_MATMUL", [a, b], make.tensor(kind, reach=40), "BatchMatMul", adjX=adj_x, adjY=adj_y)
+
+
+@pytest.mark.parametrize("window", [(2, 3), (8, 7)])
+@pytest.mark.parametrize("name", ["MAX_POOL_2D", "AVERAGE_POOL_2D"])
+@pytest.mark.parametrize("kind", TYPES)
+def test_pools(make, kind, name, window):
+    x, fields = make.tensor(kind, (2, 8, 7, 30)), sliding(make.rng, dilated=False)
+    make.check(name, [x], make.like(x), "Pool2D", filterHeight=window[0], filterWidth=window[1], **fields)
+
+
+@pytest.mark.parametrize("name", ["Add", "Sub", "Mul"])
+@pytest.mark.parametrize("kind", TYPES)
+def test_arithmetic(make, kind, name):
+    inputs = [make.tensor(kind, (40, 50)), make.tensor(kind, (50,) if make.rng.integers(2) else (40, 50))]
+    fields = {"potScaleInt16": False} if name != "Mul" else {}
+    activation = int(make.rng.integers(4))
+    make.check(name.upper(), inputs, make.tensor(kind, reach=8), name, fusedActivationFunction=activation, **fields)
+
+
+@pytest.mark.parametrize("name", ["SQUARED_DIFFERENCE", "PRELU", "MAXIMUM", "MINIMUM"])
+@pytest.mark.parametrize("kind", TYPES[:2])
+def test_other_binary_operators(make, kind, name):
+    make.check(name, [make.tensor(kind, (4, 9, 50)), make.tensor(kind, (9, 50))], make.tensor(kind, reach=10))
+
+
+@pytest.mark.parametrize("name", ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"])
+@pytest.mark.parametrize("kind", ["float32", "int8", "int32"])
+def test_comparisons(once, kind, name):
+    once.check(name, [once.tensor(kind, (40, 50)), once.tensor(kind, (50,))], Tensor("bool"))
+
+
+@pytest.mark.parametrize("name", ["DIV", "FLOOR_DIV", "FLOOR_MOD"])
+@pytest.mark.parametrize("kind", ["float32", "int32"])
+def test_division(once, kind, name):
+    inputs = [Tensor(kind, (19, 1)), constant([-4, -3, 2, 5], kind)]
+    once.check(name, inputs, Tensor(kind), feeds=[np.arange(-9, 10).astype(kind)[:, None]])
+
+
+FIXED_RESULTS = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0)}
+RELUS = ["RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1"]
+
+
+@pytest.mark.parametrize("name", ["LOGISTIC", "TANH", "HARD_SWISH", "ELU", "EXP", "GELU", "LEAKY_RELU", *RELUS])
+@pytest.mark.parametrize("reach", [0.7, 4, 30])
+def test_activations_of_every_int8(make, name, reach):
+    x = make.tensor("int8", (256,), reach)
+    y = Tensor("int8", (), *FIXED_RESULTS[name]) if name in FIXED_RESULTS else make.tensor("int8", (), reach)
+    options = {"LEAKY_RELU": ("LeakyRelu", {"alpha": 0.2}), "GELU": ("Gelu", {})}.get(name, (None, {}))
+    make.check(name, [x], y, options[0], feeds=[np.arange(-128, 128, dtype=np.int8)], **options[1])
+
+
+FLOAT_FUNCTIONS = "ABS NEG EXP SIN COS TANH LOGISTIC FLOOR CEIL ROUND SQUARE SIGN ELU HARD_SWISH LOG_SOFTMAX ZEROS_LIKE"
+
+
+@pytest.mark.parametrize("name", [*FLOAT_FUNCTIONS.split(), "LOG", "SQRT", "RSQRT", "L2_NORMALIZATION", *RELUS])
+def test_float_functions(once, name):
+    x = once.rng.normal(size=(5, 20)).astype(np.float32) * 3
+    x = np.abs(x) if name in ("LOG", "SQRT", "RSQRT") else x
+    options = "L2Norm" if name == "L2_NORMALIZATION" else None
+    once.check(name, [Tensor("float32", x.shape)], Tensor("float32"), options, feeds=[x])
+
+
+@pytest.mark.parametrize("reach", [0.5, 6, 60])
+@pytest.mark.parametrize("result", [("int8", 1 / 256, -128), ("uint8", 1 / 256, 0), ("int16", 1 / 65536, -32768)])
+def test_softmax_of_bytes(make, result, reach):
+    x = make.tensor("uint8" if result[0] == "uint8" else "int8", (50, int(make.rng.integers(1, 200))), reach)
+    make.check("SOFTMAX", [x], Tensor(result[0], (), *result[1:]), "Softmax", beta=float(make.rng.choice([1, 0.7])))
+
+
+@pytest.mark.parametrize(("name", "steps"), [("LOGISTIC", 4), ("TANH", 8), ("SOFTMAX", 16)])
+def test_int16_curves_are_near_the_tables_that_litert_interpolates(make, name, steps):
+    options = ("Softmax", {"beta": 1.0}) if name == "SOFTMAX" else (None, {})
+    x, y = make.tensor("int16", (100, 10)), Tensor("int16", (), 1 / 32768)
+    make.check(name, [x], y, options[0], steps=steps, **options[1])
+
+
+@pytest.mark.parametrize("name", ["LOG_SOFTMAX", "L2_NORMALIZATION", "ABS", "RSQRT", "DIV"])
+def test_int8_operators_that_go_through_reals_are_within_a_step(make, name):
+    x = make.tensor("int8", (20, 12))
+    fixed = {"LOG_SOFTMAX": Tensor("int8", (), 1 / 16, 127), "L2_NORMALIZATION": Tensor("int8", (), 1 / 128)}
+    positive = [make.rng.integers(x.zero_point + 1, 128, x.shape).astype(np.int8)] if name == "RSQRT" else None
+    inputs = [x, constant([50], np.int8, 0.03)] if name == "DIV" else [x]
+    options = "L2Norm" if name == "L2_NORMALIZATION" else None
+    make.check(name, inputs, fixed.get(name, make.tensor("int8")), options, feeds=positive, steps=1)
+
+
+@pytest.mark.parametrize("axes", [[1, 2], [-1], [0, 2, 2]])
+@pytest.mark.parametrize("name", ["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"])
+@pytest.mark.parametrize("kind", TYPES)
+def test_reductions(make, kind, name, axes):
+    x = make.tensor(kind, (3, 7, 6, 20))
+    y = make.like(x) if "REDUCE" in name else make.tensor(kind, reach=20 if name == "SUM" else 2)
+    make.check(name, [x, ints(axes)], y, "Reducer", keepDims=bool(make.rng.integers(2)))
+
+
+def test_mean_over_an_open_dimension(make):
+    x = make.tensor("int8", (1, int(make.rng.integers(1, 40)), 200))
+    shapes = [(1, dims.bounded("n", 1, 64), 200)]
+    make.check("MEAN", [x, ints([1])], make.tensor("int8", reach=2), "Reducer", shapes=shapes)
+
+
+@pytest.mark.parametrize(
+    ("source", "result"),
+    [(a, b) for a in TYPES for b in TYPES if (a, b) not in [("float32",) * 2, ("int16", "uint8"), ("uint8", "int16")]],
+)
+def test_conversions(make, source, result):
+    make.check("DEQUANTIZE" if result == "float32" else "QUANTIZE", [make.tensor(source, (999,))], make.tensor(result))
+
+
+@pytest.mark.parametrize("mode", [{}, {"alignCorners": True}, {"halfPixelCenters": True}])
+@pytest.mark.parametrize("name", ["ResizeBilinear", "ResizeNearestNeighbor"])
+@pytest.mark.parametrize("kind", TYPES[:2])
+def test_resizing(make, kind, name, mode):
+    x, size = make.tensor(kind, (2, 5, 6, 3)), ints(make.rng.integers(1, 14, 2))
+    linear = name == "ResizeBilinear"
+    operator = "RESIZE_BILINEAR" if linear else "RESIZE_NEAREST_NEIGHBOR"
+    make.check(operator, [x, size], make.like(x), name, steps=int(linear), **mode)
+
+
+# The inputs after an image of (4, 4, 6, 8), the options' table and its fields.
+MOVES = [
+    ("RESHAPE", [[2, -1, 3]], None, {}),
+    ("RESHAPE", [], "Reshape", {"newShape": [-1, 8]}),
+    ("EXPAND_DIMS", [-2], None, {}),
+    ("TRANSPOSE", [[2, 0, 3, 1]], None, {}),
+    ("REVERSE_V2", [[2]], None, {}),
+    ("PAD", [[[0, 0], [1, 2], [0, 3], [1, 0]]], None, {}),
+    ("MIRROR_PAD", [[[0, 0], [1, 2], [0, 3], [2, 0]]], "MirrorPad", {"mode": 0}),
+    ("MIRROR_PAD", [[[0, 0], [1, 4], [0, 3], [2, 0]]], "MirrorPad", {"mode": 1}),
+    ("TILE", [[1, 2, 1, 3]], None, {}),
+    ("BROADCAST_TO", [[2, 4, 4, 6, 8]], None, {}),
+    ("SLICE", [[1, 0, 2, 3], [2, -1, 3, -1]], None, {}),
+    ("STRIDED_SLICE", [[1, -1, 0, 9], [9, 0, -2, -20], [2, -1, 3, -3]], "StridedSlice", {}),
+    ("STRIDED_SLICE", [[1, -1, 2], [2, 0, 3], [1, 1, -1]], "StridedSlice", {"shrinkAxisMask": 2, "endMask": 5}),
+    ("STRIDED_SLICE", [[0, 0, 2], [0, 0, 5], [1, 1, 1]], "StridedSlice", {"newAxisMask": 1, "ellipsisMask": 2}),
+    ("GATHER", [[[3, 0], [1, 1]]], "Gather", {"axis": 2}),
+    ("GATHER", [[[3, 0], [1, 1], [2, 5], [4, 0]]], "Gather", {"axis": 2, "batchDims": 1}),
+    ("GATHER_ND", [[[[3, 0], [1, 2]]]], None, {}),
+    ("SPACE_TO_DEPTH", [], "SpaceToDepth", {"blockSize": 2}),
+    ("DEPTH_TO_SPACE", [], "DepthToSpace", {"blockSize": 2}),
+    ("SPACE_TO_BATCH_ND", [[2, 3], [[1, 1], [2, 1]]], None, {}),
+    ("BATCH_TO_SPACE_ND", [[2, 2], [[1, 0], [2, 1]]], None, {}),
+]
+
+
+@pytest.mark.parametrize(("name", "extras", "options", "fields"), MOVES)
+@pytest.mark.parametrize("kind", TYPES[:2])
+def test_moves(once, kind, name, extras, options, fields):
+    x = once.tensor(kind, (4, 4, 6, 8))
+    once.check(name, [x, *map(ints, extras)], once.like(x), options, **fields)
+
+
+@pytest.mark.parametrize("kind", TYPES[:2])
+def test_joining_and_cutting(once, kind):
+    x = once.tensor(kind, (3, 1, 6))
+    parts = [once.like(x) for _ in range(3)]
+    once.check("CONCATENATION", [x, once.like(x, (3, 2, 6))], parts[0], "Concatenation", axis=-2)
+    once.check("PACK", [x, once.like(x, x.shape)], parts[0], "Pack", axis=-1, valuesCount=2)
+    once.check("UNPACK", [x], parts, "Unpack", num=3)
+    once.check("SPLIT", [ints(-1), x], parts, "Split", numSplits=3)
+    once.check("SPLIT_V", [x, ints([1, -1, 2]), ints(2)], parts, "SplitV", numSplits=3)
+    once.check("SQUEEZE", [x], parts[0], "Squeeze")
+    once.check("SELECT_V2", [Tensor("bool", (6,)), x, once.like(x, (3, 2, 6))], parts[0])
+
+
+@pytest.mark.parametrize("kind", TYPES[:2])
+def test_ranking(once, kind):
+    x = once.tensor(kind, (20, 90))
+    once.check("ARG_MAX", [x, ints(1)], Tensor("int64"), "ArgMax", outputType=4)
+    once.check("ARG_MIN", [x, ints(0)], Tensor("int32"), "ArgMin", outputType=2)
+    once.check("TOPK_V2", [x, ints(5)], [once.like(x), Tensor("int32")])
+
+
+def test_positions_that_are_computed_at_run_time(once):
+    x, y, places = Tensor("float32", (5, 6)), Tensor("float32"), Tensor("int32", (2,))
+    once.check("SLICE", [x, places, ints([2, 3])], y, calls=4)
+    once.check("STRIDED_SLICE", [x, places, ints([4, -1]), ints([1, 2])], y, "StridedSlice", shrinkAxisMask=1, calls=4)
+    once.check("DYNAMIC_UPDATE_SLICE", [x, Tensor("float32", (4, 2)), places], y, calls=4)
+    once.check("ONE_HOT", [places, ints(4), constant(2, "float32"), constant(-1, "float32")], y, "OneHot", axis=-1)
+
+
+@pytest.mark.parametrize("scale", [None, 0.1, [0.1, 0.2, 0.3]])
+def test_embedding_lookup(once, scale):
+    table = constant(random_array(once.rng, "int8" if scale else "float32", (3, 8)), scale=scale)
+    once.check("EMBEDDING_LOOKUP", [Tensor("int32", (9,)), table], Tensor("float32"))
+
+
+def test_the_remaining_float_operators(once):
+    x, y, flags = Tensor("float32", (3, 4)), Tensor("float32"), Tensor("bool", (3, 4))
+    once.check("CUMSUM", [x, ints(1)], y, "Cumsum", exclusive=True, reverse=True)
+    once.check("REDUCE_PROD", [x, ints([1])], y, "Reducer")
+    once.check("REDUCE_ANY", [flags, ints([1])], Tensor("bool"), "Reducer")
+    once.check("LOGICAL_OR", [flags, Tensor("bool", (4,))], Tensor("bool"))
+    once.check("ADD_N", [x, Tensor("float32", (3, 4)), Tensor("float32", (3, 4))], y)
+    once.check("POW", [constant(2.5, "float32"), x], y)
+    once.check("SELECT", [Tensor("bool", (3,)), x, Tensor("float32", (3, 4))], y)
+    once.check("CAST", [x], Tensor("int32"))
+    once.check("SHAPE", [x], Tensor("int32"), "Shape", outType=2)
+    once.check("FILL", [ints([2, 3]), Tensor("float32")], y)
+    once.check("RANGE", [ints(9), ints(-2), ints(-3)], Tensor("int32"))
+    once.check("SOFTMAX", [x], y, "Softmax", beta=0.5)
+    once.check("GELU", [x], y, "Gelu", approximate=True)
+    once.check("DEQUANTIZE", [constant([1.5, -0.1], np.float16)], y)
+    once.check(
+        "L2_POOL_2D",
+        [Tensor("float32", (1, 5, 5, 2))],
+        y,
+        "Pool2D",
+        filterHeight=2,
+        filterWidth=3,
+        strideH=2,
+        strideW=1,
+    )
+
+
+@pytest.mark.parametrize("time_major", [False, True])
+@pytest.mark.parametrize("kind", ["float32", "hybrid"])
+def test_lstm_keeps_its_state_between_calls(once, kind, time_major):
+    x = Tensor("float32", (5, 2, 3) if time_major else (2, 5, 3))
+    gates = [once.weights(kind, x, (4, width), per_channel=False) for width in [3] * 4 + [4] * 4]
+    state = [Tensor("float32", (2, 4), is_variable=True) for _ in range(2)]
+    inputs = [x, *(w for w, _ in gates), *[None] * 3, *(bias for _, bias in gates[:4]), None, None, *state]
+    fields = {"fusedActivationFunction": 4, "cellClip": 0.8, "timeMajor": time_major}
+    y = Tensor("float32")
+    once.check("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, y, "UnidirectionalSequenceLSTM", calls=3, **fields)
