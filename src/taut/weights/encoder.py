@@ -1,0 +1,73 @@
+"""From a (k, n) array, with any strides, to a blob."""
+
+import ctypes
+
+import numpy as np
+
+from taut.ir.dtypes import BF16, F16, F32, I8, U8
+from taut.memory import allocate
+from taut.weights import native
+from taut.weights.choice import TALLIES, choose
+from taut.weights.format import BLOCK, STRIP, Encoded, Info
+
+_ELEMENTS_AT_ONCE = 1 << 20
+
+
+def encode(matrix: np.ndarray, bits: int | None = None) -> Encoded:
+    """Compresses a matrix of one of `format.DTYPES`. `bits` fixes the width of a code; by default it is the best."""
+    stored = _narrowest(matrix)
+    info = Info((matrix.shape[0], matrix.shape[1]), matrix.dtype, stored.dtype)
+    info.blob_bytes(stored.size // 8)  # refuses at once what no code could fit
+    view = np.array([stored.ctypes.data, *stored.strides], np.intp)  # a taut_view
+    tallies = np.zeros((info.blocks[0] * info.blocks[1], TALLIES), np.int32)
+    native.codec().taut_survey(native.code_of(info), view.ctypes, tallies.ctypes)
+    choice = choose(info, tallies, bits)
+
+    info = choice.info
+    roomy = Encoded(info, allocate(info.blob_bytes(choice.most_bytes)))
+    roomy.data[: choice.tables.size] = choice.tables.ravel()
+    roomy.index.reshape(-1, 4)[:, 3] = choice.table_of_block * choice.tables.shape[1]
+    masks, escapes, lines = np.cumsum([choice.tables.size, choice.mask_bytes, choice.escape_bytes]).tolist()
+    at = (ctypes.c_uint32 * 4)(lines, escapes, masks, 0)
+    native.codec().taut_encode(native.code_of(info), view.ctypes, roomy.index.ctypes, roomy.data.ctypes, at)
+    return Encoded(info, roomy.blob[: info.blob_bytes(at[0])]).sealed()
+
+
+def pack(matrix: np.ndarray) -> Encoded:
+    """The same strips and blocks, uncompressed. A row of a strip is the rows of its four panels."""
+    stored = _signed(matrix)
+    info = Info((matrix.shape[0], matrix.shape[1]), matrix.dtype, stored.dtype)
+    (strips, blocks), rows, group = info.blocks, info.padded_rows, info.tiling.group
+    row_bytes = STRIP * stored.itemsize
+    packed = Encoded(info, allocate(info.blob_bytes(strips * rows * row_bytes)))
+    if stored.size:
+        packed.index[..., 0] = (np.arange(strips)[:, None] * rows + np.arange(blocks) * BLOCK) * row_bytes
+        unsigned = stored.view(f"u{stored.itemsize}")
+        for strip, target in enumerate(strips_of(info, packed.data)):
+            for turn in range(group):
+                source = unsigned[turn::group, strip * STRIP : (strip + 1) * STRIP]
+                target[: len(source), : source.shape[1], turn] = source
+    return packed.sealed()
+
+
+def strips_of(info: Info, data: np.ndarray) -> np.ndarray:
+    """A packed matrix's data as unsigned integers, by strip, term, column and place in the group."""
+    strips, group, size = info.blocks[0], info.tiling.group, info.stored.itemsize
+    elements = data[: strips * info.padded_rows * STRIP * size].view(f"u{size}")
+    return elements.reshape(strips, info.padded_rows // group, STRIP, group)
+
+
+def _signed(matrix: np.ndarray) -> np.ndarray:
+    return (matrix ^ np.uint8(0x80)).view(I8) if matrix.dtype == U8 else matrix
+
+
+def _narrowest(matrix: np.ndarray) -> np.ndarray:
+    if matrix.dtype != F32 or not matrix.size:
+        return _signed(matrix)
+    step = max(1, _ELEMENTS_AT_ONCE // matrix.shape[1])
+    pieces = [matrix[:1], *(matrix[first : first + step] for first in range(0, len(matrix), step))]
+    if not any((piece.view(np.uint32) & 0xFFFF).any() for piece in pieces):
+        return matrix[..., None].view(BF16)[..., 1]
+    # A NaN never equals itself, and so is never left to a conversion that might change its payload.
+    with np.errstate(all="ignore"):
+        return matrix.astype(F16) if all((piece.astype(F16) == piece).all() for piece in pieces) else matrix
