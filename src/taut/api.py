@@ -103,7 +103,7 @@ def translate(model: Any, options: Options) -> Model:
     """As `compile`, but it leaves the C compiler alone until the model runs."""
     origin = Origin(model)
     options = replace(options, name=options.name or origin.name)
-    signature = Signature(origin.inputs, origin.outputs, origin.bounds, options)
+    signature = Signature(origin, options)
     frozen = {name: (array.shape, cache.digest(array.tobytes())) for name, array in signature.constants.items()}
 
     def compile_for(shapes: dict[str, NamedShape]) -> ClosedModel:

@@ -97,6 +97,7 @@ class ClosedModel(Model):
         super().__init__(project.manifest.inputs, project.manifest.outputs, project.manifest.dims)
         self._project = project
         self._options = options
+        self._has_state = project.manifest.state_bytes > 0
         self._threads = 1 if project.manifest.threads == 1 else options.threads or project.manifest.threads
         self._executable: Executable | None = None
         self._building = threading.Lock()
@@ -160,7 +161,7 @@ class OpenModel(Model):
 
     def reset(self) -> None:
         with self._compiling:
-            if self._latest and self._signature.state:
+            if self._latest and self._latest[1]._has_state:
                 self._latest[1].reset()
                 self._latest = None
 
@@ -178,7 +179,7 @@ class OpenModel(Model):
         shapes = self._signature.shapes_for(given)
         key = tuple(shapes.values())
         with self._compiling:
-            if self._signature.state and self._latest and self._latest[1] is not self._builds.get(key):
+            if self._latest and self._latest[1]._has_state and self._latest[1] is not self._builds.get(key):
                 raise InputError(
                     f"the state belongs to inputs of shapes {self._latest[0]}, and these have {given}. "
                     "Bound the dimensions that vary with dims=, or call reset() first."

@@ -10,22 +10,19 @@ import numpy as np
 from taut.emit.manifest import Tensor
 from taut.errors import InputError, OptionError
 from taut.options import Options
+from taut.origin import Origin
 from taut.runtime.arrays import conform, show_shape
 
 NamedShape = tuple[int | str, ...]  # each name is a bounded dimension
 
 
 class Signature:
-    def __init__(
-        self,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-        declared_bounds: Mapping[str, tuple[int, int]],
-        options: Options,
-    ) -> None:
+    def __init__(self, origin: Origin, options: Options) -> None:
+        inputs, outputs, declared_bounds = origin.inputs, origin.outputs, origin.bounds
         declared = {port.name: port for port in inputs}
         _check_names(declared, outputs, options)
         self.state = options.state
+        self._usual_sizes = origin.usual_sizes
         self.constants = {name: _freeze(value, declared[name]) for name, value in options.constants.items()}
         pinned = {**options.shapes, **{name: array.shape for name, array in self.constants.items()}}
         bounds = {**declared_bounds, **_implied_dims(declared, pinned, options.dims), **options.dims}
@@ -47,22 +44,24 @@ class Signature:
         return any(port.shape is None or self._open_dims(port) for port in self.inputs)
 
     def closed_shapes(self) -> dict[str, NamedShape]:
-        """The shapes to build for, which the options must have settled."""
+        """The shapes to build for when there are no inputs to go by."""
+        usual = {dim: size for dim, size in self._usual_sizes.items() if dim not in self.bounds}
         for port in self.inputs:
             if port.shape is None:
                 raise OptionError(
                     f"input {port.name!r} has no declared shape, and exported C needs one.\n"
                     f"Pass --shape {port.name}=1x3x48 (in Python, shapes={{{port.name!r}: (1, 3, 48)}})."
                 )
-        if open_dims := {dim: port for port in self.inputs for dim in self._open_dims(port)}:
-            (dim, port), *others = open_dims.items()
-            also = f" Also open: {', '.join(repr(name) for name, _ in others)}." if others else ""
+        if open_dims := [(dim, port) for port in self.inputs for dim in self._open_dims(port) if dim not in usual]:
+            dim, port = open_dims[0]
+            others = dict.fromkeys(repr(name) for name, _ in open_dims if name != dim)
+            also = f" Also open: {', '.join(others)}." if others else ""
             raise OptionError(
                 f"input {port.name!r} has an open dimension {dim!r}, and exported C needs a bound.{also}\n"
                 f"Pass --dim {dim}=1..512, or pin it with --dim {dim}=128 "
                 f"(in Python, dims={{{dim!r}: (1, 512)}} or shapes=)."
             )
-        return {port.name: port.shape or () for port in (*self.inputs, *self._fed_back)}
+        return {port.name: _substitute(port.shape, usual) or () for port in (*self.inputs, *self._fed_back)}
 
     def shapes_for(self, given: Sequence[tuple[int, ...]]) -> dict[str, NamedShape]:
         """The shapes to build for, with the open sizes as in `given`. Exporters reuse a name for different sizes."""

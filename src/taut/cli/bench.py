@@ -16,7 +16,7 @@ def bench(
     model: ModelOrExport,
     options: Keywords,
     inputs: InputFiles = None,
-    compare: Annotated[bool, typer.Option("--compare", help="Time ONNX Runtime too, on as many threads.")] = False,
+    compare: Annotated[bool, typer.Option("--compare", help="Time ONNX Runtime or LiteRT too.")] = False,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time each for.")] = 2.0,
     seed: Seed = 0,
     as_json: report.AsJson = False,
@@ -34,7 +34,7 @@ def bench(
         compiled.run(feeds)
         contenders: dict[str, Callable[[], object]] = {"taut": partial(compiled.run, feeds)}
         if compare:
-            reference = peer.OnnxRuntime(model, check(**options))
+            reference = peer.for_model(model, check(**options), fastest=True)
             contenders[reference.name] = reference.bare_call(feeds)
     # No spinner here: its thread would disturb the timing.
     times = timing.interleave(contenders, seconds)

@@ -23,7 +23,7 @@ ModelOrExport = Annotated[
 ]
 InputFiles = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[INPUT]...", help="A .npy, .npz or .pb file, or NAME=FILE.", show_default=False),
+    typer.Argument(metavar="INPUT", help="A .npy, .npz or .pb file, or NAME=FILE.", show_default=False),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="For random inputs.")]
 

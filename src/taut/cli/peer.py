@@ -1,63 +1,128 @@
-"""ONNX Runtime, which `verify` and `bench` hold a model against. No result of taut's comes from it."""
+"""A model's own runtime, which `verify` and `bench` hold taut against. No result of taut's comes from it."""
 
-from collections.abc import Callable, Mapping
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
-from taut.errors import UnsupportedError
+from taut.errors import TautError, UnsupportedError
 from taut.frontends import formats
 from taut.options import Options
 from taut.origin import Origin
 from taut.runtime import threads
 from taut.signature import Signature
 
-_FATAL_ONLY = 4
+Arrays = Mapping[str, np.ndarray]
+Call = Callable[[], Sequence[np.ndarray]]
 
 
-class OnnxRuntime:
+class Peer(ABC):
     """Takes and gives what taut's model does: it supplies the constants itself, and carries the state."""
 
-    name = "ONNX Runtime"
+    name: str
 
-    def __init__(self, path: Path, options: Options) -> None:
-        if path.is_dir() or formats.of(path) is not formats.ONNX:
-            raise UnsupportedError(f"{self.name} needs the model as an ONNX file, and {path} is not one.")
-        try:
-            import onnxruntime
-        except ImportError:
-            raise UnsupportedError(f"{self.name} is not installed. Run `pip install onnxruntime`.") from None
-        origin = Origin(path)
-        self._signature = Signature(origin.inputs, origin.outputs, origin.bounds, options)
-        self._dtypes = {port.name: port.dtype for port in origin.inputs}
+    def __init__(self, path: Path, options: Options, fastest: bool) -> None:
+        self._origin = origin = Origin(path)
+        self._signature = Signature(origin, options)
         self._held = dict(self._signature.constants)
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = threads.team_size(options.threads)
-        settings.log_severity_level = _FATAL_ONLY
         try:
-            self._session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-        except Exception as error:  # its errors have no base of their own
+            self._load(path, threads.team_size(options.threads), fastest)
+        except TautError:
+            raise
+        except Exception as error:  # their errors have no base of their own
             raise UnsupportedError(f"{self.name} cannot load {path}: {error}") from None
-        self._output_names = [output.name for output in self._session.get_outputs()]
 
-    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def run(self, inputs: Arrays) -> dict[str, np.ndarray]:
         try:
-            results = self._session.run(self._output_names, self._feeds(inputs))
+            results = self._bind(self._feeds(inputs))()
         except Exception as error:
             raise UnsupportedError(f"{self.name} cannot run the model on these inputs: {error}") from None
-        outputs = dict(zip(self._output_names, results, strict=True))
+        outputs = {port.name: array for port, array in zip(self._origin.outputs, results, strict=True)}
         for output, fed in self._signature.state.items():
             self._held[fed] = outputs.pop(output)
         return outputs
 
-    def bare_call(self, inputs: Mapping[str, np.ndarray]) -> Callable[[], object]:
+    def bare_call(self, inputs: Arrays) -> Call:
         """For timing, with none of this class's own work in it."""
         self.run(inputs)
-        return partial(self._session.run, self._output_names, self._feeds(inputs))
+        return self._bind(self._feeds(inputs))
 
-    def _feeds(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _feeds(self, inputs: Arrays) -> Arrays:
         shapes = self._signature.shapes_for([inputs[port.name].shape for port in self._signature.inputs])
-        for name in set(self._signature.state.values()) - self._held.keys():
-            self._held[name] = np.zeros([int(size) for size in shapes[name]], self._dtypes[name])
+        for port in self._origin.inputs:
+            if port.name not in inputs and port.name not in self._held:
+                self._held[port.name] = np.zeros([int(size) for size in shapes[port.name]], port.dtype)
         return {**inputs, **self._held}
+
+    def _import(self, module: str, package: str) -> ModuleType:
+        try:
+            return importlib.import_module(module)
+        except ImportError:
+            raise UnsupportedError(f"{self.name} is not installed. Run `pip install {package}`.") from None
+
+    @abstractmethod
+    def _load(self, path: Path, thread_count: int, fastest: bool) -> None: ...
+
+    @abstractmethod
+    def _bind(self, feeds: Arrays) -> Call: ...
+
+
+class OnnxRuntime(Peer):
+    name = "ONNX Runtime"
+
+    def _load(self, path: Path, thread_count: int, fastest: bool) -> None:
+        onnxruntime = self._import("onnxruntime", "onnxruntime")
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = thread_count
+        settings.log_severity_level = 4  # fatal errors only
+        self._session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+
+    def _bind(self, feeds: Arrays) -> Call:
+        return partial(self._session.run, [port.name for port in self._origin.outputs], feeds)
+
+
+class LiteRt(Peer):
+    name = "LiteRT"
+
+    def _load(self, path: Path, thread_count: int, fastest: bool) -> None:
+        litert = self._import("ai_edge_litert.interpreter", "ai-edge-litert")
+        # Its quick kernels round differently from its reference kernels, which are the ones that taut follows.
+        kernels = litert.OpResolverType.AUTO if fastest else litert.OpResolverType.BUILTIN_REF
+        self._interpreter = litert.Interpreter(
+            str(path), num_threads=thread_count, experimental_op_resolver_type=kernels
+        )
+        self._interpreter.allocate_tensors()
+
+    def _bind(self, feeds: Arrays) -> Call:
+        interpreter = self._interpreter
+        details = zip(interpreter.get_input_details(), self._origin.inputs, strict=True)
+        inputs = [(facts["index"], feeds[port.name]) for facts, port in details]
+        outputs = [facts["index"] for facts in interpreter.get_output_details()]
+        # Resizing would also reset the model's variables.
+        if [tuple(facts["shape"]) for facts in interpreter.get_input_details()] != [x.shape for _, x in inputs]:
+            for index, array in inputs:
+                interpreter.resize_tensor_input(index, array.shape)
+            interpreter.allocate_tensors()
+
+        def call() -> list[np.ndarray]:
+            for index, array in inputs:
+                interpreter.set_tensor(index, array)
+            interpreter.invoke()
+            return [interpreter.get_tensor(index) for index in outputs]
+
+        return call
+
+
+def for_model(path: Path, options: Options, fastest: bool = False) -> Peer:
+    frontend = None if path.is_dir() else formats.of(path).frontend
+    if frontend == "onnx":
+        return OnnxRuntime(path, options, fastest)
+    if frontend == "tflite":
+        return LiteRt(path, options, fastest)
+    raise UnsupportedError(
+        f"only an ONNX or a TFLite file can be compared with its own runtime, and {path} is neither."
+    )

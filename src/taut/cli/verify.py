@@ -22,7 +22,7 @@ def verify(
     seed: Seed = 0,
     as_json: report.AsJson = False,
 ) -> None:
-    """Check a model's outputs against ONNX Runtime's, on given or random inputs."""
+    """Check a model's outputs against ONNX Runtime's or LiteRT's, on given or random inputs."""
     import numpy as np
 
     from taut import api
@@ -35,13 +35,15 @@ def verify(
     worst: dict[str, agreement.Agreement] = {}
     with report.working(f"Verifying {model.name}"):
         compiled = api.compile(model, **options)
-        reference = peer.OnnxRuntime(model, check(**options))
-        for _ in range(_CALLS_WITH_STATE if "state" in options else 1):
+        reference = peer.for_model(model, check(**options))
+        for _ in range(_CALLS_WITH_STATE):
             feeds = samples.given_or_random(compiled, inputs, random)
             found, expected = compiled.run(feeds), reference.run(feeds)
             for name in found:
                 result = agreement.compare(name, found[name], expected[name], tolerance)
                 worst[name] = max(worst.get(name, result), result, key=lambda each: (not each.ok, each.error))
+            if not compiled.memory.state:
+                break
 
     ok = all(result.ok for result in worst.values())
     if as_json:

@@ -1,7 +1,7 @@
 """Which frontend reads what. A frontend is imported only when it has something to read."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ class Format:
     suffix: str
     class_name: str | None = None  # of such a model in memory
     extra: str | None = None  # of taut, which installs what the frontend imports
+    usual_sizes: dict[str, int] = field(default_factory=dict)  # that open dimensions take in an export
 
     def read(self, model: object) -> "Source":
         try:
@@ -31,7 +32,8 @@ class Format:
 ONNX = Format("onnx", ".onnx", "ModelProto")
 FORMATS = (
     ONNX,
-    Format("tflite", ".tflite", extra="tflite"),
+    # Its converter leaves almost every batch open, and its runtime takes that as 1 until told otherwise.
+    Format("tflite", ".tflite", extra="tflite", usual_sizes={"batch": 1}),
     Format("torch", ".pt2", "ExportedProgram"),
 )
 

@@ -1,0 +1,113 @@
+"""`taut generate`."""
+
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from taut.cli import report
+from taut.cli.model_options import Keywords, with_model_options
+from taut.errors import InputError, OptionError
+
+if TYPE_CHECKING:
+    from taut.language.model import Generation, LanguageModel
+
+Context = Annotated[
+    int | None, typer.Option(help="Tokens that a language model's cache holds (at most 4096 by default).")
+]
+# A model's words must not steer the terminal.
+_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+@with_model_options
+def generate(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A name on the Hugging Face hub, or a folder.")],
+    options: Keywords,
+    prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]", help="Leave it out to chat.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(help="By default, until the model stops.")] = None,
+    temperature: Annotated[float | None, typer.Option(help="0, the default, takes the likeliest token.")] = None,
+    top_k: Annotated[int | None, typer.Option(help="Sample among this many of the likeliest tokens.")] = None,
+    top_p: Annotated[float | None, typer.Option(help="Sample among the likeliest tokens, up to this share.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
+    system: Annotated[str | None, typer.Option(help="A system message for the chat template.")] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Continue the text as it stands, with no template.")] = False,
+    stats: Annotated[bool, typer.Option("--stats", help="Report size and speed on standard error.")] = False,
+    context: Context = None,
+) -> None:
+    """Stream a language model's answer to a prompt, or chat with it."""
+    from taut.language.model import LanguageModel
+    from taut.language.sampling import Sampler, require_count
+
+    # Before the slow part.
+    Sampler(temperature, top_k, top_p, seed)
+    require_count("max_tokens", max_tokens, 0)
+    if raw and system is not None:
+        raise OptionError("--system needs the chat template, which --raw leaves out. Choose one.")
+    with report.working(f"Loading {model}"):
+        loaded = LanguageModel(model, context, **options)
+    sampling = {"max_tokens": max_tokens, "temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    conversation = _Conversation(loaded, system, raw, sampling, stats)
+    if prompt is not None:
+        conversation.say(prompt)
+        return
+    for line in _lines():
+        if line == "/reset":
+            conversation.turns.clear()
+            continue
+        try:
+            conversation.say(line)
+        except InputError as error:
+            if not sys.stdin.isatty():
+                raise
+            report.print_error(f"{error}\n/reset starts a new conversation.")
+
+
+class _Conversation:
+    """Each prompt is the whole conversation, so the model finds all but the last message in its cache."""
+
+    def __init__(
+        self, model: "LanguageModel", system: str | None, raw: bool, sampling: dict[str, Any], stats: bool
+    ) -> None:
+        self._model, self._sampling, self._stats = model, sampling, stats
+        self._opening = [] if system is None else [{"role": "system", "content": system}]
+        self._raw = raw or (system is None and model.tokenizer.template is None)
+        self.turns: list[dict[str, str]] = []
+
+    def say(self, text: str) -> None:
+        turns = [*self.turns, {"role": "user", "content": f"\n{text}" if self._raw and self.turns else text}]
+        prompt = "".join(turn["content"] for turn in turns) if self._raw else self._opening + turns
+        reply = self._show(self._model.generate(prompt, raw=self._raw, **self._sampling))
+        self.turns = [*turns, {"role": "assistant", "content": reply}]
+
+    def _show(self, generation: "Generation") -> str:
+        pieces, marks = [], []
+        started = time.perf_counter()
+        for piece in generation:
+            marks.append((time.perf_counter(), len(generation.token_ids)))
+            pieces.append(piece)
+            print(piece.translate(_CONTROLS) if sys.stdout.isatty() else piece, end="", flush=True)
+        print(flush=True)
+        if generation.ended_by == "context":
+            print(f"The context of {self._model.context} tokens is full.", file=sys.stderr)
+        if self._stats:
+            facts = [f"weights {report.show_bytes(self._model.memory.weights)}", f"{len(generation.token_ids)} tokens"]
+            if len(marks) > 1:
+                (first, early), (last, count) = marks[0], marks[-1]
+                facts.append(f"the first after {first - started:.2f} s, then {(count - early) / (last - first):.1f}/s")
+            print(", ".join(facts), file=sys.stderr)
+        return "".join(pieces)
+
+
+def _lines() -> Iterator[str]:
+    interactive = sys.stdin.isatty()
+    if interactive:
+        print("/reset starts a new conversation, and Ctrl-D ends the chat.", file=sys.stderr)
+    while True:
+        if interactive:
+            print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.readline()):
+            return
+        if line.strip():
+            yield line.strip()
