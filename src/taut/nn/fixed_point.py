@@ -28,31 +28,35 @@ def multiply(a: Value, b: Operand) -> Value:
     return ir.apply("mul_shift", a, b, 31)
 
 
-def shift_right(x: Value, count: ArrayLike) -> Value:
-    """`x / 2**count`, rounded half away from zero."""
+def shift_right(x: Value, count: ArrayLike, reach: ArrayLike = 2**30, is_rectified: bool = False) -> Value:
+    """`x / 2**count`, rounded half away from zero. `reach` bounds the size of `x`.
+
+    `is_rectified` says that negative results are about to become zero, so their ties may round either way.
+    """
     count = np.asarray(count, I64)
     if not count.any():
         return x
-    sign = ir.apply("shr", x, 31)
-    if not count.all():
-        sign = sign & np.where(count, -1, 0)
-    if count.max() > 30:
-        return ir.apply("mul_shift", x + sign, 1, count)
-    return ir.apply("shr", x + sign + (1 << count >> 1), count)
+    if not is_rectified:
+        sign = ir.apply("shr", x, 31)
+        x = x + (sign if count.all() else sign & np.where(count, -1, 0))
+    half = 1 << count >> 1
+    if (half + np.asarray(reach) >= 2**31).any():
+        return ir.apply("mul_shift", x, 1, count)
+    return ir.apply("shr", x + half, count)
 
 
-def scale_twice(x: Value, multiplier: np.ndarray, exponent: np.ndarray) -> Value:
+def scale_twice(x: Value, multiplier: np.ndarray, exponent: np.ndarray, is_rectified: bool = False) -> Value:
     """Rounds after the multiplication and again after the shift, as most of LiteRT's kernels do."""
     if (exponent > 0).any():
         x = ir.apply("shl", x, np.maximum(exponent, 0))
-    return shift_right(multiply(x, multiplier), np.maximum(-exponent, 0))
+    return shift_right(multiply(x, multiplier), np.maximum(-exponent, 0), np.abs(multiplier), is_rectified)
 
 
-def scale(x: Value, factor: ArrayLike) -> Value:
+def scale(x: Value, factor: ArrayLike, is_rectified: bool = False) -> Value:
     """An int32 tensor is rounded twice. An int64 one is rounded once, with a multiplier of only 15 bits."""
     multiplier, exponent = split(factor)
     if x.dtype == I32:
-        return scale_twice(x, multiplier, exponent)
+        return scale_twice(x, multiplier, exponent, is_rectified)
     count = 15 - exponent.astype(I64)
     return ir.apply("shr", x * np.minimum((multiplier + 2**15) >> 16, 2**15 - 1) + (1 << count >> 1), count)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 from taut import ir
-from taut.frontends.tflite.ops.results import finish_real, finish_steps, requantize
+from taut.frontends.tflite.ops.results import finish_real, finish_scaled, requantize
 from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Value
 from taut.ir.dtypes import BOOL, FLOATS, I16, I32
@@ -15,8 +15,13 @@ from taut.nn import fixed_point
 def _on_common_scale(a: Tensor, b: Tensor, headroom: int) -> tuple[Value, Value, float]:
     """Both as int32 multiples of one small step, and that step."""
     unit = 2 * float(max(a.scale, b.scale))
-    left, right = (fixed_point.scale(ir.apply("shl", x.centred(), headroom), float(x.scale) / unit) for x in (a, b))
-    return left, right, unit / 2**headroom
+
+    def converted(x: Tensor) -> Value:
+        if 2 * float(x.scale) == unit:
+            return ir.apply("shl", x.centred(), headroom - 1)
+        return fixed_point.scale(ir.apply("shl", x.centred(), headroom), float(x.scale) / unit)
+
+    return converted(a), converted(b), unit / 2**headroom
 
 
 @op("ADD", "SUB")
@@ -25,9 +30,7 @@ def add(operation: Operation, a: Tensor, b: Tensor) -> Value:
     if not a.is_quantized:
         return finish_real(operation, ir.apply(function, a.value, b.value))
     left, right, step = _on_common_scale(a, b, 15 if a.dtype == I16 else 20)
-    return finish_steps(
-        operation, fixed_point.scale(ir.apply(function, left, right), step / float(operation.result.scale))
-    )
+    return finish_scaled(operation, ir.apply(function, left, right), step / float(operation.result.scale))
 
 
 @op("MUL")
@@ -35,7 +38,7 @@ def mul(operation: Operation, a: Tensor, b: Tensor) -> Value:
     if not a.is_quantized:
         return finish_real(operation, a.value * b.value)
     factor = a.scale * b.scale / operation.result.scale
-    return finish_steps(operation, fixed_point.scale(a.centred() * b.centred(), factor))
+    return finish_scaled(operation, a.centred() * b.centred(), factor)
 
 
 @op("SQUARED_DIFFERENCE")
@@ -43,9 +46,7 @@ def squared_difference(operation: Operation, a: Tensor, b: Tensor) -> Value:
     if a.is_quantized and a.dtype != I16:
         left, right, step = _on_common_scale(a, b, 7)
         difference = left - right
-        return finish_steps(
-            operation, fixed_point.scale(difference * difference, step**2 / float(operation.result.scale))
-        )
+        return finish_scaled(operation, difference * difference, step**2 / float(operation.result.scale))
     difference = a.real() - b.real()
     return operation.result.store(difference * difference)
 

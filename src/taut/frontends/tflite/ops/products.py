@@ -8,7 +8,7 @@ import numpy as np
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.tflite.ops.images import TO_CHANNELS_FIRST, channels_first, channels_last, read_sliding
-from taut.frontends.tflite.ops.results import finish_real, finish_steps
+from taut.frontends.tflite.ops.results import finish_real, finish_scaled, finish_steps
 from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Value, dims
 from taut.ir.dtypes import F32, F64, I8, I16, I32, I64, U8
@@ -27,7 +27,7 @@ def conv(operation: Operation, x: Tensor, w: Tensor, bias: Tensor | None = None)
         return _finish_real(operation, channels_last(image), bias)
     weights = w.quantized(order)
     if x.is_quantized:
-        sums = integer_products.conv(x.quantized(TO_CHANNELS_FIRST), weights, bias and bias.value, sliding, groups)
+        sums = integer_products.conv(x.quantized(TO_CHANNELS_FIRST), weights, _held(bias), sliding, groups)
         return _finish_sums(operation, channels_last(sums.values), x, w, bias)
     is_asymmetric = is_depthwise or _scales(w).size > 1
     rows = _quantize_now(channels_first(x.value), (1, 2, 3), is_asymmetric)
@@ -63,9 +63,7 @@ def transpose_conv(operation: Operation, shape: Tensor, w: Tensor, x: Tensor, bi
     ]
     weights = w.quantized(TO_CHANNELS_FIRST)
     weights = replace(weights, values=ir.flip(ir.flip(weights.values, 2), 3))
-    sums = integer_products.conv(
-        image, weights, bias and bias.value, replace(sliding, strides=(1, 1), pads=pads)
-    ).values
+    sums = integer_products.conv(image, weights, _held(bias), replace(sliding, strides=(1, 1), pads=pads)).values
     sums = ir.narrow(ir.narrow(sums, 2, 0, lengths[0]), 3, 0, lengths[1])
     return _finish_sums(operation, channels_last(sums), x, w, bias)
 
@@ -78,7 +76,7 @@ def fully_connected(operation: Operation, x: Tensor, w: Tensor, bias: Tensor | N
     if not x.is_quantized:
         return _finish_real(operation, linear(operation, rows, w), bias)
     matrix = replace(x.quantized(), values=rows if rows.rank > 1 else ir.unsqueeze(rows, 0))
-    sums = integer_products.matmul(matrix, w.quantized((1, 0)), bias and bias.value).values
+    sums = integer_products.matmul(matrix, w.quantized((1, 0)), _held(bias)).values
     sums = sums.reshape((*rows.shape[:-1], w.shape[0]))
     factors = float(x.scale) * _scales(w).astype(F64) / float(operation.result.scale)
     if sums.dtype == I32 and operation.result.dtype == U8:
@@ -104,7 +102,7 @@ def batch_matmul(operation: Operation, a: Tensor, b: Tensor) -> Value:
         sums = integer_products.matmul(a.quantized(left), b.quantized(right)).values
     if operation.result.dtype == I32:
         return sums.cast(I32)
-    return finish_steps(operation, fixed_point.scale(sums, float(a.scale * b.scale) / float(operation.result.scale)))
+    return finish_scaled(operation, sums, float(a.scale * b.scale) / float(operation.result.scale))
 
 
 def linear(operation: Operation, rows: Value, w: Tensor) -> Value:
@@ -122,6 +120,10 @@ def _quantize_now(x: Value, axes: Sequence[int], is_asymmetric: bool) -> Quantiz
     return (quantize_dynamically if is_asymmetric else quantize_symmetrically)(x, axes, Rounding.HALF_AWAY)
 
 
+def _held(bias: Tensor | None) -> Value | None:
+    return bias.value if bias else None
+
+
 def _scales(w: Tensor) -> np.ndarray:
     assert w.declared.parameters
     return w.declared.parameters.scales
@@ -136,4 +138,4 @@ def _finish_sums(operation: Operation, sums: Value, x: Tensor, w: Tensor, bias: 
         sums = sums.cast(I32)
     # LiteRT multiplies the scales of uint8 models in float32, and all others in float64.
     product = x.scale * _scales(w).astype(F64 if w.declared.dtype == I8 else F32)
-    return finish_steps(operation, fixed_point.scale(sums, product.astype(F64) / float(operation.result.scale)))
+    return finish_scaled(operation, sums, product.astype(F64) / float(operation.result.scale))

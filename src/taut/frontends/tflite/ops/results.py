@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from taut import ir
 from taut.errors import UnsupportedError
@@ -36,6 +37,13 @@ def finish_real(operation: Operation, x: Value) -> Value:
 def finish_steps(operation: Operation, steps: Value) -> Value:
     """`steps` are integers in units of the result's scale."""
     return saturate(operation.result, steps + operation.result.zero_point, _fused_range(operation))
+
+
+def finish_scaled(operation: Operation, x: Value, factor: ArrayLike) -> Value:
+    """`x * factor` is in units of the result's scale."""
+    result = operation.result
+    is_rectified = _fused_range(operation)[0] == 0 or result.zero_point == lowest(result.dtype)
+    return finish_steps(operation, fixed_point.scale(x, factor, is_rectified))
 
 
 def finish_held(operation: Operation, x: Value) -> Value:
