@@ -5,7 +5,6 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import ml_dtypes  # noqa: F401 - teaches NumPy the name "bfloat16"
 import numpy as np
 
 from taut.errors import ModelError
@@ -76,5 +75,7 @@ def parse(text: str | bytes, place: object) -> Manifest:
 
 
 def parse_tensor(fields: dict[str, Any]) -> Tensor:
+    if fields["dtype"] == "bfloat16":
+        import ml_dtypes  # noqa: F401 - it teaches NumPy that name, and is too slow to import for every model
     shape = None if fields["shape"] is None else tuple(fields["shape"])
     return Tensor(fields["name"], np.dtype(fields["dtype"]), shape, fields["scale"], fields["zero_point"])

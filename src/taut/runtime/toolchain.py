@@ -74,23 +74,29 @@ def load_library(project: Project, compiler: Compiler) -> ctypes.CDLL:
     """The weights stay out of the library, since the process already holds them."""
     manifest = project.manifest
     flags = (*manifest.flags, f"-D{manifest.name.upper()}_WEIGHTS_LINKED=0")
-    if manifest.threads != 1:
-        threaded = (*flags, "-fopenmp")
-        if library := _recall(_record_name(project, compiler, threaded)):
+    return load_c(project.sources, f"{manifest.name}.c", flags, compiler, threaded=manifest.threads != 1)
+
+
+def load_c(
+    sources: dict[str, str], main: str, flags: tuple[str, ...], compiler: Compiler, threaded: bool
+) -> ctypes.CDLL:
+    """Builds `main`, which is one of `sources`, as a shared library, unless the cache has it."""
+
+    def record_name(flags: tuple[str, ...]) -> str:
+        host = (sys.platform, sorted(targets.host_features()))  # flags such as -march=native depend on it
+        return f"{cache.key(sources, main, flags, compiler, host)}.library"
+
+    if threaded:
+        if library := _recall(record_name((*flags, "-fopenmp"))):
             return library
         if _has_openmp(compiler):
-            flags = threaded
-    name = _record_name(project, compiler, flags)
-    library = cache.once(name, lambda: _recall(name), lambda: _build(name, project, compiler, flags))
-    if manifest.threads != 1 and "-fopenmp" not in flags:
+            flags = (*flags, "-fopenmp")
+    name = record_name(flags)
+    library = cache.once(name, lambda: _recall(name), lambda: _build(name, sources, main, flags, compiler))
+    if threaded and "-fopenmp" not in flags:
         advice = "Install its OpenMP library (libomp-dev for clang), or pass threads=1."
         warnings.warn(f"{compiler.command[0]} lacks OpenMP, so models run on one thread. {advice}", stacklevel=1)
     return library
-
-
-def _record_name(project: Project, compiler: Compiler, flags: tuple[str, ...]) -> str:
-    host = (sys.platform, sorted(targets.host_features()))  # flags such as -march=native depend on it
-    return f"{cache.key(project.sources, compiler, flags, host)}.library"
 
 
 def _recall(name: str) -> ctypes.CDLL | None:
@@ -103,18 +109,18 @@ def _recall(name: str) -> ctypes.CDLL | None:
         return None
 
 
-def _build(name: str, project: Project, compiler: Compiler, flags: tuple[str, ...]) -> ctypes.CDLL:
+def _build(name: str, sources: dict[str, str], main: str, flags: tuple[str, ...], compiler: Compiler) -> ctypes.CDLL:
     try:
         with tempfile.TemporaryDirectory(prefix="taut-", ignore_cleanup_errors=True) as folder:
-            write_files(Path(folder), {path: text.encode() for path, text in project.sources.items()})
-            built = compiler.build_shared(Path(folder, f"{project.manifest.name}.c"), flags)
+            write_files(Path(folder), {path: text.encode() for path, text in sources.items()})
+            built = compiler.build_shared(Path(folder, main), flags)
             digest = cache.file_digest(built)
             if cache.store(f"{digest}.so", built.read_bytes()):
                 cache.write_record(name, digest)
             return _recall(name) or ctypes.CDLL(str(built))
     except OSError as error:
         advice = "Check that TAUT_CACHE_DIR and TMPDIR have room and allow programs."
-        raise BuildError(f"cannot build and load the model's library: {error}. {advice}") from None
+        raise BuildError(f"cannot build and load {main}: {error}. {advice}") from None
 
 
 @lru_cache

@@ -6,8 +6,6 @@ import re
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 from taut import targets
 from taut.targets import Target
 from taut.weights.format import Info
@@ -42,33 +40,13 @@ def sources(*paths: str) -> dict[str, str]:
 
 
 def load(main: str, target: Target, defines: tuple[str, ...] = (), threaded: bool = False) -> ctypes.CDLL:
-    """A file of csrc as a shared library, built as a project that has no weights."""
-    from taut.emit import weights_file
-    from taut.emit.manifest import Manifest
-    from taut.emit.project import Project
+    """A file of csrc as a shared library."""
     from taut.runtime import toolchain
 
     simd = f"simd/{target.simd}"
     files = {"matrix.c": f'#include "taut/{simd}"\n#include "taut/{main}"\n', **sources(simd, main)}
-    manifest = Manifest(
-        name="matrix",
-        target=target.name,
-        features=target.features,
-        flags=(*FLAGS, *target.flags, *(f"-D{define}" for define in defines)),
-        inputs=(),
-        outputs=(),
-        dims={},
-        threads=None if threaded else 1,
-        weights_bytes=0,
-        weights_checksum="",
-        state_bytes=0,
-        arena_bytes=0,
-        scratch_bytes=0,
-        stack_bytes=0,
-        sources=tuple(files),
-    )
-    project = Project(manifest, files, weights_file.wrap(np.zeros(0, np.uint8)))
-    return toolchain.load_library(project, toolchain.find_compiler((), ()))
+    flags = (*FLAGS, *target.flags, *(f"-D{define}" for define in defines))
+    return toolchain.load_c(files, "matrix.c", flags, toolchain.find_compiler((), ()), threaded)
 
 
 @cache
