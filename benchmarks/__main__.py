@@ -1,0 +1,14 @@
+import argparse
+
+from benchmarks import models, zoo
+from benchmarks.measure import processor
+
+parser = argparse.ArgumentParser("python -m benchmarks", description="Times taut beside its peers. Run nothing else.")
+parser.add_argument("--models", nargs="+", choices=zoo.MODELS, default=list(zoo.MODELS))
+parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+parser.add_argument("--target", default="native")
+parser.add_argument("--seconds", type=float, default=3, help="for each contender in each row")
+arguments = parser.parse_args()
+
+print(f"Processor: {processor()}\n")
+models.run(arguments.models, arguments.threads, arguments.target, arguments.seconds)
