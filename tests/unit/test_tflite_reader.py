@@ -3,6 +3,7 @@
 import sys
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from taut import ir
 from taut.errors import LimitError, ModelError, OptionError, TautError, UnsupportedError
 from taut.frontends import formats
 from taut.frontends.tflite import read
+from taut.frontends.tflite.registry import OPERATORS
 from taut.ir import interpreter
 
 
@@ -93,6 +95,20 @@ def test_if_runs_one_branch(save):
     )
     path = save(main, *(one_operator(name, [floats(2)], floats(2)) for name in ("NEG", "EXP")))
     assert_matches_litert(path, [[np.array([flag]), np.float32([1, 3])] for flag in (True, False)])
+
+
+def test_float16_weights_stay_float16(save):
+    rng, x, wide, y = np.random.default_rng(0), floats(2, 5), floats(3, 5), floats(2, 3)
+    widen = Operator("DEQUANTIZE", [constant(random_array(rng, "float16", (3, 5)))], [wide])
+    path = save(Subgraph([widen, Operator("FULLY_CONNECTED", [x, wide, None], [y])], [x], [y]))
+    assert_matches_litert(path, [[random_array(rng, "float32", x.shape)]])
+    (product,) = read(path).build({"t0": x.shape}, {}, {}).graph.nodes
+    assert product.inputs[1].dtype == np.float16
+
+
+def test_the_page_of_operators_is_complete():
+    page = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text()
+    assert not [name for name in OPERATORS if f"`{name}`" not in page]
 
 
 def test_ports_have_open_dimensions_and_quantisation(save):

@@ -11,7 +11,7 @@ from taut.frontends.tflite.ops.images import TO_CHANNELS_FIRST, channels_first, 
 from taut.frontends.tflite.ops.results import finish_real, finish_scaled, finish_steps
 from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Value, dims
-from taut.ir.dtypes import F32, F64, I8, I16, I32, I64, U8
+from taut.ir.dtypes import F16, F32, F64, I8, I16, I32, I64, U8
 from taut.nn import convolution, fixed_point, integer_products, transposed_convolution
 from taut.nn.quantization import Quantized, Rounding, quantize_dynamically, quantize_symmetrically, round_half_away
 
@@ -23,7 +23,7 @@ def conv(operation: Operation, x: Tensor, w: Tensor, bias: Tensor | None = None)
     groups = dims.upper(x.shape[3] if is_depthwise else x.shape[3] // w.shape[3])
     sliding = read_sliding(operation, x.shape[1:3], w.shape[1:3])
     if not w.is_quantized:
-        image = convolution.conv(channels_first(x.value), w.value.transpose(order), None, sliding, groups)
+        image = convolution.conv(channels_first(x.value), _stored(w).transpose(order), None, sliding, groups)
         return _finish_real(operation, channels_last(image), bias)
     weights = w.quantized(order)
     if x.is_quantized:
@@ -108,7 +108,7 @@ def batch_matmul(operation: Operation, a: Tensor, b: Tensor) -> Value:
 def linear(operation: Operation, rows: Value, w: Tensor) -> Value:
     """`rows @ w.T` for float rows. Beside integer weights, each row is quantised as it comes."""
     if not w.is_quantized:
-        return rows @ w.value.transpose((1, 0))
+        return rows @ _stored(w).transpose((1, 0))
     matrix = rows if rows.rank > 1 else ir.unsqueeze(rows, 0)
     quantized = _quantize_now(matrix, [-1], operation.option("asymmetric_quantize_inputs"))
     return integer_products.matmul(quantized, w.quantized((1, 0))).real().reshape((*rows.shape[:-1], w.shape[0]))
@@ -118,6 +118,15 @@ def _quantize_now(x: Value, axes: Sequence[int], is_asymmetric: bool) -> Quantiz
     if x.dtype != F32:
         raise ModelError(f"its input is {x.dtype} and has no scale")
     return (quantize_dynamically if is_asymmetric else quantize_symmetrically)(x, axes, Rounding.HALF_AWAY)
+
+
+def _stored(w: Tensor) -> Value:
+    """Float weights. Those that the model widens from float16 go back to that, since products read it directly."""
+    if w.declared.data is None and w.value.data is not None and w.dtype == F32:
+        halves = w.value.data.astype(F16)
+        if np.array_equal(halves, w.value.data):
+            return ir.constant(halves)
+    return w.value
 
 
 def _held(bias: Tensor | None) -> Value | None:
