@@ -8,13 +8,14 @@ from taut.runtime import threads as _threads  # from here on, a fork is noticed
 
 if TYPE_CHECKING:
     from taut.api import compile, load
+    from taut.language.model import LanguageModel
     from taut.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["Model", "TautError", "compile", "load"]
+__all__ = ["LanguageModel", "Model", "TautError", "compile", "load"]
 
 # Each is imported on first use, so that `import taut` loads nothing heavy.
-_HOMES = {"Model": "model", "compile": "api", "load": "api"}
+_HOMES = {"LanguageModel": "language.model", "Model": "model", "compile": "api", "load": "api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,12 +5,14 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 import torch
 import transformers
 from support.torch_programs import assert_agrees, build, export
 from torch.export import Dim
 
+import taut
 from taut.errors import InputError, ModelError, UnsupportedError
 from taut.frontends.torch import read
 
@@ -142,3 +144,14 @@ def test_a_truncated_or_corrupted_file_is_named_as_such(saved, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(ModelError, match=message):
             read(path)
+
+
+def test_compiled_c_agrees_from_memory_and_from_a_file(tmp_path):
+    model = randomised(transformers.BertModel(transformers.BertConfig(vocab_size=50, **ENCODER)))
+    program = torch.export.export(model, (torch.randint(50, (2, 5)),), dynamic_shapes=({0: BATCH, 1: SEQUENCE},))
+    torch.export.save(program, tmp_path / "model.pt2")
+    ids = torch.randint(50, (3, 7))
+    for source in (program, tmp_path / "model.pt2"):
+        outputs = taut.compile(source)(ids.numpy())
+        for name, expected in model(ids).items():
+            np.testing.assert_allclose(outputs[name], expected.detach(), rtol=1e-4, atol=1e-5)

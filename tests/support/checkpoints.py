@@ -5,6 +5,7 @@ import json
 import numpy as np
 import torch
 import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 SMALL = {
     "vocab_size": 300,
@@ -41,3 +42,25 @@ def logits(model, tokens):
 
 def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
+
+
+TEMPLATE = """{{ bos_token }}
+{% for message in messages %}
+    {% if message.role == 'tool' %}{{ raise_exception('no tools here') }}{% endif %}
+    {% if not message.content %}{% continue %}{% endif %}
+[{{ message.role }}]{% generation %}{{ message.content }}{% endgeneration %}{{ message.get('data', '') | tojson }}
+{% endfor %}
+{% if add_generation_prompt %}[assistant]{% endif %}"""
+
+
+def write_tokenizer(folder, template=TEMPLATE, **saving):
+    """It has a token for each byte, so that most characters take several."""
+    names = ["<pad>", "<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    bytewise = Tokenizer(models.BPE({name: token for token, name in enumerate(names)}, []))
+    bytewise.pre_tokenizer, bytewise.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    bytewise.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=bytewise, pad_token="<pad>", bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+    tokenizer.save_pretrained(folder, **saving)
+    return tokenizer

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 import taut
-from taut.cli import bench, compile, run, verify
+from taut.cli import bench, compile, generate, run, verify
 from taut.cli.report import BAD_INPUT, print_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (compile.compile, run.run, verify.verify, bench.bench):
+for command in (compile.compile, run.run, verify.verify, bench.bench, generate.generate):
     app.command()(command)
 
 

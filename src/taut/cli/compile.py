@@ -2,30 +2,35 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from taut.cli import report
-from taut.cli.model_options import Keywords, ModelPath, with_model_options
+from taut.cli.generate import Context
+from taut.cli.model_options import Keywords, with_model_options
+from taut.errors import OptionError
+from taut.frontends.formats import FORMATS
+
+if TYPE_CHECKING:
+    from taut.model import Model
+
+_MODEL_HELP = "A .onnx, .tflite or .pt2 file, or a language model's folder or name on the hub."
 
 
 @with_model_options
 def compile(
-    model: ModelPath,
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP, show_default=False)],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the C project goes.")],
     options: Keywords,
+    context: Context = None,
     as_json: report.AsJson = False,
 ) -> None:
     """Write a model as a C project. Then run `make` in it."""
-    from taut import api
-    from taut.options import check
     from taut.runtime.arrays import show_shape
 
-    with report.working(f"Compiling {model.name}"):
-        # Exporting needs no C compiler. One that is named is tried on the code.
-        named_compiler = "cc" in options or "cflags" in options
-        compiled = api.compile(model, **options) if named_compiler else api.translate(model, check(**options))
+    with report.working(f"Compiling {Path(model).name}"):
+        compiled = _translate(model, context, options)
         compiled.export(output)
 
     sizes = asdict(compiled.memory)
@@ -41,3 +46,28 @@ def compile(
     )
     print(", ".join(f"{part} {report.show_bytes(size)}" for part, size in sizes.items()))
     print(f"Wrote {output}. Run `make` there to build the library and its example.")
+
+
+def _translate(model: str, context: int | None, options: Keywords) -> "Model":
+    from taut import api
+    from taut.options import check
+
+    # Exporting needs no C compiler. One that is named is tried on the code.
+    named_compiler = "cc" in options or "cflags" in options
+    if _is_language_model(model):
+        from taut.language.translation import translate
+
+        translated = translate(model, context, check(**options)).model
+        return translated._build_if_runnable() if named_compiler else translated
+    if context is not None:
+        raise OptionError(f"--context is for language models, and {model} is not one. Bound sizes with --dim.")
+    return api.compile(model, **options) if named_compiler else api.translate(model, check(**options))
+
+
+def _is_language_model(model: str) -> bool:
+    """What may be a mistyped path is not sent to the hub."""
+    path = Path(model)
+    if path.exists():
+        return (path / "config.json").exists()
+    is_file_name = any(path.suffix.lower() == known.suffix for known in FORMATS)
+    return len(path.parts) == 2 and not is_file_name and not path.parent.exists()

@@ -1,0 +1,80 @@
+"""Between text and token ids."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import tokenizers
+
+from taut.errors import InputError, ModelError
+from taut.frontends.hub.jsonfile import read_json
+from taut.language.chat import ChatTemplate, Messages
+
+_UNFINISHED = "\N{REPLACEMENT CHARACTER}"
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        self._folder, path = folder, folder / "tokenizer.json"
+        if not path.exists():
+            raise ModelError(f"{folder} has no tokenizer.json, which text needs. Save the model's tokenizer there.")
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_buffer(path.read_bytes())
+        except Exception as error:  # the library raises nothing narrower
+            raise ModelError(f"cannot read {path}: {error}. Download it again.") from None
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        older = read_json(folder / "special_tokens_map.json", required=False)
+        newer = read_json(folder / "tokenizer_config.json", required=False)
+        self._settings = newer | older if "added_tokens_decoder" not in newer else older | newer
+
+    @cached_property
+    def template(self) -> ChatTemplate | None:
+        source, path = self._settings.get("chat_template"), self._folder / "chat_template.jinja"
+        if path.exists():
+            source = path.read_text("utf-8", "replace")
+        elif isinstance(source, list):
+            named = (entry for entry in source if isinstance(entry, dict) and entry.get("name") == "default")
+            source = next(named, {}).get("template")
+        return ChatTemplate(str(source), self._special_tokens(), str(self._folder)) if source else None
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"the prompt is not valid Unicode at character {error.start}.") from None
+        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+    def encode_chat(self, messages: Messages) -> list[int]:
+        is_chat = isinstance(messages, Sequence) and all(isinstance(m, Mapping) and "role" in m for m in messages)
+        if not is_chat or not messages:
+            raise InputError("a prompt is a string, or a list of messages such as {'role': 'user', 'content': 'Hi'}.")
+        if self.template is None:
+            raise InputError(f"the model in {self._folder} has no chat template. Give it a string to continue.")
+        return self.encode(self.template.render(messages), add_special_tokens=False)
+
+    def stream(self, tokens: Iterable[int], before: Sequence[int] = ()) -> Iterator[str]:
+        """The text of `tokens`, which follow those `before`, in pieces that each end on a whole character.
+
+        A token's text depends on its neighbours: it may be part of a character, or lose its space at the start.
+        So each piece is decoded after the one before it, whose text is then cut off.
+        """
+        shown, waiting = list(before), []
+        for token in tokens:
+            waiting.append(token)
+            piece = self._text_after(shown, waiting)
+            if piece and not piece.endswith(_UNFINISHED):
+                yield piece
+                shown, waiting = waiting, []
+        if piece := self._text_after(shown, waiting):
+            yield piece
+
+    def _text_after(self, shown: list[int], tokens: list[int]) -> str:
+        earlier, whole = self._tokenizer.decode(shown), self._tokenizer.decode(shown + tokens)
+        # With byte fallback, one stray byte spoils the whole run of bytes that it joins.
+        return str(whole[len(earlier) :] if whole.startswith(earlier) else self._tokenizer.decode(tokens))
+
+    def _special_tokens(self) -> dict[str, str]:
+        named = {name: token for name, token in self._settings.items() if name.endswith("_token")}
+        texts = {name: token.get("content") if isinstance(token, dict) else token for name, token in named.items()}
+        return {name: text for name, text in texts.items() if isinstance(text, str)}

@@ -1,0 +1,65 @@
+"""From a checkpoint to a C project whose example generates."""
+
+import gc
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import jinja2
+
+from taut import ir
+from taut.emit import naming
+from taut.errors import ModelError, OptionError
+from taut.frontends import hub
+from taut.frontends.hub.jsonfile import read_json
+from taut.model import ClosedModel
+from taut.options import Options
+from taut.runtime import cache, projects
+
+
+@dataclass(frozen=True)
+class Translation:
+    decoder: hub.Decoder
+    stop_tokens: tuple[int, ...]
+    model: ClosedModel
+
+
+def translate(name_or_folder: str | os.PathLike[str], context: int | None, options: Options) -> Translation:
+    """On a hit in the cache, the checkpoint's weights are not opened. The C is built when the model first runs."""
+    if not isinstance(name_or_folder, str | os.PathLike):
+        raise OptionError(f"a language model is a hub name or a folder, not a {type(name_or_folder).__name__}.")
+    if unfit := [name for name in ("shapes", "dims", "constants", "state") if getattr(options, name)]:
+        raise OptionError(f"a language model takes no {' or '.join(unfit)}. Its one size to choose is the context.")
+    checkpoint = hub.Checkpoint(hub.locate(name_or_folder, cache.directory() / "hub"))
+    decoder, stop_tokens = hub.describe(checkpoint, context), _stop_tokens(checkpoint)
+    options = replace(options, name=options.name or naming.from_file_name(Path(name_or_folder).resolve().name))
+
+    built = False
+
+    def build() -> ir.Module:
+        nonlocal built
+        built = True
+        return decoder.build()
+
+    project = projects.obtain((checkpoint.fingerprint(), decoder.context), build, options, link_weights=False)
+    if built:
+        gc.collect()  # nodes and values point at each other, and would keep the checkpoint in memory
+    example = _example(project.manifest.name, decoder, stop_tokens)
+    project = replace(project, sources=project.sources | {"example.c": example})
+    return Translation(decoder, stop_tokens, ClosedModel(project, options))
+
+
+def _stop_tokens(checkpoint: hub.Checkpoint) -> tuple[int, ...]:
+    generation = read_json(checkpoint.folder / "generation_config.json", required=False)
+    if (given := generation.get("eos_token_id")) is None:
+        given = checkpoint.config.get("eos_token_id")
+    tokens = given if isinstance(given, list) else [] if given is None else [given]
+    if not all(type(token) is int and abs(token) < 2**31 for token in tokens):
+        raise ModelError(f"'eos_token_id' in {checkpoint.folder} must be a token id or a list of them, not {given!r}")
+    return tuple(tokens)
+
+
+def _example(name: str, decoder: hub.Decoder, stop_tokens: tuple[int, ...]) -> str:
+    text = (Path(__file__).parent / "example.c.j2").read_text("utf-8")
+    template = jinja2.Template(text, undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
+    return template.render(name=name, NAME=name.upper(), decoder=decoder, stop_tokens=stop_tokens)

@@ -1,0 +1,154 @@
+"""`taut.LanguageModel` and its commands, through compiled C, against `transformers`."""
+
+import io
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+from support import checkpoints
+
+import taut
+from taut.cli import main
+from taut.errors import InputError, OptionError
+from taut.frontends.hub import Checkpoint
+
+CONTEXT = 300  # more than one call takes
+TOKENS = np.random.default_rng(0).integers(0, 259, CONTEXT).tolist()
+PLAIN_TEMPLATE = "{% for message in messages %}{{ message.content }}>{% endfor %}"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("tiny")
+
+
+@pytest.fixture(scope="module")
+def oracle(folder):
+    return checkpoints.write(folder, vocab_size=259, max_position_embeddings=CONTEXT, tie_word_embeddings=True)
+
+
+@pytest.fixture(scope="module")
+def tokenizer(folder):
+    return checkpoints.write_tokenizer(folder, PLAIN_TEMPLATE)
+
+
+@pytest.fixture
+def model(folder, oracle, tokenizer):
+    return taut.LanguageModel(folder)
+
+
+def greedy(oracle, tokens, count):
+    following = oracle.generate(torch.tensor([tokens]), max_new_tokens=count, do_sample=False)[0, len(tokens) :]
+    return [token for token in following.tolist() if token != 2]
+
+
+def command(*arguments):
+    with pytest.raises(SystemExit) as exit:
+        main([*map(str, arguments)])
+    return exit.value.code
+
+
+def test_feeding_agrees_with_transformers_to_the_end_of_the_context(model, oracle):
+    expected = checkpoints.logits(oracle, TOKENS)
+    for start, end in [(0, 1), (1, 290), (290, 291), (291, CONTEXT)]:
+        checkpoints.assert_close(model.feed(TOKENS[start:end]), expected[end - 1])
+    model.reset()
+    checkpoints.assert_close(model.feed(TOKENS[:7]), expected[6])
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"), [("gpt2", {}), ("qwen3", {"head_dim": 16}), ("mistral", {"sliding_window": 5})]
+)
+def test_other_families_agree_with_transformers(tmp_path, family, settings):
+    expected = checkpoints.logits(checkpoints.write(tmp_path, family, **settings), TOKENS[:20])
+    model = taut.LanguageModel(tmp_path, context=20)
+    for start, end in [(0, 18), (18, 19), (19, 20)]:
+        checkpoints.assert_close(model.feed(TOKENS[start:end]), expected[end - 1])
+
+
+@pytest.mark.parametrize(
+    ("tokens", "message"),
+    [(TOKENS, "context is 300"), ([259], "vocabulary of 259"), ([-1], "-1"), ([], "one or more"), ([1.5], "integers")],
+)
+def test_refused_tokens_leave_the_cache_as_it_was(model, oracle, tokens, message):
+    model.feed(TOKENS[:3])
+    with pytest.raises(InputError, match=message):
+        model.feed(tokens)
+    checkpoints.assert_close(model.feed(TOKENS[3:5]), checkpoints.logits(oracle, TOKENS[:5])[-1])
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_greedy_text_is_that_of_transformers(model, oracle, tokenizer, raw):
+    expected = greedy(oracle, tokenizer.encode("Hi" if raw else "Hi>", add_special_tokens=raw), 24)
+    generation = model.generate("Hi", max_tokens=24, raw=raw)
+    assert "".join(generation) == tokenizer.decode(expected, skip_special_tokens=True)
+    assert generation.token_ids == expected
+
+
+def tokens_of(generation):
+    list(generation)
+    return generation.token_ids
+
+
+def test_generation_ends_at_a_stop_token(model, folder, tmp_path):
+    tokens = tokens_of(model.generate("Hi", max_tokens=8))
+    checkpoints.edit_config(
+        shutil.copytree(folder, tmp_path / folder.name), file="generation_config.json", eos_token_id=[2, tokens[-1]]
+    )
+    generation = taut.LanguageModel(tmp_path / folder.name).generate("Hi")
+    assert (tokens_of(generation), generation.ended_by) == (tokens[: tokens.index(tokens[-1])], "stop")
+
+
+def test_generation_ends_with_the_context_and_a_longer_prompt_is_refused_at_once(model):
+    generation = model.generate("x" * (CONTEXT - 3))
+    assert (len(tokens_of(generation)), generation.ended_by) == (3, "context")
+    with pytest.raises(InputError, match="the prompt has 301 tokens, but the context is 300"):
+        model.generate("x" * CONTEXT)
+
+
+def test_a_seed_repeats_a_sample_even_when_generations_interleave(model):
+    alone = [list(model.generate(prompt, 12, temperature=2, seed=1)) for prompt in ("a", "b")]
+    together = zip(*(model.generate(prompt, 12, temperature=2, seed=1) for prompt in ("a", "b")), strict=False)
+    assert list(together) == list(zip(*alone, strict=False))
+    assert list(model.generate("a", 12, temperature=2, seed=2)) != alone[0]
+
+
+def test_a_chat_reads_each_token_once(model, folder, monkeypatch, capsys):
+    fed, feed = [], taut.LanguageModel.feed
+    monkeypatch.setattr(taut.LanguageModel, "feed", lambda self, tokens: fed.append(len(tokens)) or feed(self, tokens))
+    monkeypatch.setattr("sys.stdin", io.StringIO("first\nsecond\n"))
+    assert command("generate", folder, "--max-tokens", 1) == 0
+    first = "".join(model.generate("first", 1))
+    second = "".join(model.generate(f"first>{first}>second", 1))
+    assert capsys.readouterr().out == f"{first}\n{second}\n"
+    assert fed[:2] == [len("first>"), len(f"{first}>second>".encode())]
+
+
+def test_a_later_start_does_not_open_the_weights(model, folder, monkeypatch):
+    monkeypatch.delattr(Checkpoint, "weights")
+    np.testing.assert_array_equal(taut.LanguageModel(folder).feed(TOKENS[:4]), model.feed(TOKENS[:4]))
+
+
+def test_options_that_shape_other_models_are_refused(model, folder):
+    with pytest.raises(OptionError, match="takes no dims"):
+        taut.LanguageModel(folder, dims={"length": 4})
+
+
+def test_the_exported_example_generates(folder, oracle, tmp_path):
+    assert command("compile", folder, "-o", tmp_path, "--context", CONTEXT) == 0
+    subprocess.run(["make", "-s", "example", "CFLAGS=-O1 -Wall -Wextra -Werror"], cwd=tmp_path, check=True)
+    for prompt, count in [(TOKENS[:5], 16), (TOKENS[:-4], 5)]:
+        printed = subprocess.check_output([tmp_path / "example", "--max-tokens", "16", *map(str, prompt)], text=True)
+        assert [*map(int, printed.split())] == greedy(oracle, prompt, count)
+    assert subprocess.run([tmp_path / "example", "259"], capture_output=True).returncode == 2
+
+
+def test_the_c_refuses_to_overrun_the_context_and_keeps_its_state(model, oracle, tmp_path):
+    model.export(tmp_path)
+    exported, tokens = taut.load(tmp_path), np.array(TOKENS, np.int32)
+    exported(tokens[:200])
+    with pytest.raises(InputError):
+        exported(tokens[:101])
+    checkpoints.assert_close(exported(tokens[200:])["logits"], checkpoints.logits(oracle, TOKENS)[-1])

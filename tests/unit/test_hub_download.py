@@ -1,0 +1,105 @@
+"""Fetching a checkpoint, from a hub on the loopback interface."""
+
+import hashlib
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+from taut.errors import ModelError
+from taut.frontends.hub import locate
+
+COMMIT = "a" * 40
+FILES = {"config.json": b"{}", "model.safetensors": b"weights", "pytorch_model.bin": b"pickle"}
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.server.requests.append(self.path)
+        listing = {"id": "team/tiny", "sha": COMMIT, "siblings": [{"rfilename": name} for name in FILES]}
+        found = "/team/tiny" in self.path
+        body = json.dumps(listing).encode() if "/api/" in self.path else FILES[self.path.rpartition("/")[2]]
+        self.send_response(200 if found else 404)
+        headers = {"Content-Length": len(body), "ETag": hashlib.sha1(body).hexdigest(), "X-Repo-Commit": COMMIT}
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        return body
+
+    def do_GET(self):
+        self.wfile.write(self.do_HEAD())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def point_at(monkeypatch, tmp_path):
+    def point(port):
+        endpoint = f"http://127.0.0.1:{port}"
+        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    for setting in ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_TELEMETRY"):
+        monkeypatch.setattr(constants, setting, True)
+    return point
+
+
+@pytest.fixture
+def hub(point_at):
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.requests = []
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        point_at(server.server_port)
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+def test_a_model_is_fetched_once_and_then_needs_no_network(hub, tmp_path):
+    folder = locate("team/tiny", tmp_path / "receipts")
+    assert sorted(path.name for path in folder.iterdir()) == ["config.json", "model.safetensors"]
+    hub.requests.clear()
+    assert locate("team/tiny", tmp_path / "receipts") == folder
+    assert not hub.requests
+
+
+def test_a_file_that_has_gone_is_fetched_again(hub, tmp_path):
+    (locate("team/tiny", tmp_path / "receipts") / "model.safetensors").unlink()
+    assert (locate("team/tiny", tmp_path / "receipts") / "model.safetensors").read_bytes() == b"weights"
+
+
+def test_what_another_program_fetched_serves_when_the_hub_is_down(hub, point_at, closed_port, tmp_path):
+    folder = locate("team/tiny", tmp_path / "other")
+    point_at(closed_port)
+    assert locate("team/tiny", tmp_path / "receipts") == folder
+
+
+def test_an_unknown_name_is_named(hub, tmp_path):
+    with pytest.raises(ModelError, match=r"'team/other'.*no such model"):
+        locate("team/other", tmp_path)
+
+
+def test_an_unreachable_hub_is_named(point_at, closed_port, tmp_path):
+    point_at(closed_port)
+    with pytest.raises(ModelError, match="cannot reach the hub to download 'team/tiny'"):
+        locate("team/tiny", tmp_path)
+
+
+def test_a_path_is_not_sent_to_the_hub(hub, tmp_path):
+    with pytest.raises(ModelError, match="neither a checkpoint's folder nor a hub name"):
+        locate(str(tmp_path / "absent"), tmp_path)
+    assert not hub.requests
