@@ -7,7 +7,7 @@ from taut.ir.dtypes import BF16, U8
 from taut.memory import allocate
 from taut.weights import native
 from taut.weights.encoder import strips_of
-from taut.weights.format import DTYPE_NUMBERS, ENCODINGS, HEADER, MAGIC, STRIP, VERSION, Encoded, Info
+from taut.weights.format import DTYPE_NUMBERS, HEADER, MAGIC, STRIP, VERSION, Encoded, Info
 
 
 def check(blob: np.ndarray, place: object) -> Encoded:
@@ -20,14 +20,15 @@ def check(blob: np.ndarray, place: object) -> Encoded:
         raise ModelError(f"{place} is not a matrix that taut saved. Make one with taut.compress(w).save(path).")
     if blob.size < HEADER.size:
         raise damaged("it ends inside its info")
-    _, version, dtype, encoding, bits, masks, k, n, *_, index_bytes, data_bytes, _ = HEADER.unpack_from(blob.data)
+    _, version, dtype, stored, bits, masks, k, n, *_, index_bytes, data_bytes, _ = HEADER.unpack_from(blob.data)
     if version != VERSION:
         raise ModelError(f"{place} has format {version}, and this taut reads format {VERSION}. Upgrade taut.")
     if not native.codec().taut_check_info(blob.ctypes):
         raise damaged("its info contradicts itself")
     if blob.size != (size := HEADER.size + index_bytes + data_bytes):
         raise damaged(f"it has {blob.size:,} bytes, not {size:,}")
-    encoded = Encoded(Info((k, n), list(DTYPE_NUMBERS)[dtype - 1], list(ENCODINGS)[encoding], bits, masks), blob)
+    dtypes = {number: each for each, number in DTYPE_NUMBERS.items()}
+    encoded = Encoded(Info((k, n), dtypes[dtype], dtypes[stored], bits, masks), blob)
     if blob[: HEADER.size].tobytes() != encoded.header():
         raise damaged("it fails its checksum")
     if not native.codec().taut_check_streams(blob.ctypes, blob[HEADER.size :].ctypes, encoded.data.ctypes):
@@ -43,7 +44,7 @@ def decode(encoded: Encoded, target: str = "native") -> np.ndarray:
         return np.zeros(info.shape, info.dtype)
     if info.bits:
         data = allocate(strips * info.padded_rows * STRIP * info.stored.itemsize)
-        native.codec(target).taut_decode(native.code_of(info), encoded.index.ctypes, encoded.data.ctypes, data.ctypes)
+        native.codec(target).taut_decode(info.header(), encoded.index.ctypes, encoded.data.ctypes, data.ctypes)
     padded = strips_of(info, data).transpose(1, 3, 0, 2).reshape(info.padded_rows, strips * STRIP)
     bits = np.require(padded[:k, :n], requirements="CW")
     if info.dtype == U8:

@@ -20,7 +20,7 @@ def encode(matrix: np.ndarray, bits: int | None = None) -> Encoded:
     info.blob_bytes(stored.size // 8)  # refuses at once what no code could fit
     view = np.array([stored.ctypes.data, *stored.strides], np.intp)  # a taut_view
     tallies = np.zeros((info.blocks[0] * info.blocks[1], TALLIES), np.int32)
-    native.codec().taut_survey(native.code_of(info), view.ctypes, tallies.ctypes)
+    native.codec().taut_survey(info.header(), view.ctypes, tallies.ctypes)
     choice = choose(info, tallies, bits)
 
     info = choice.info
@@ -29,7 +29,7 @@ def encode(matrix: np.ndarray, bits: int | None = None) -> Encoded:
     roomy.index.reshape(-1, 4)[:, 3] = choice.table_of_block * choice.tables.shape[1]
     masks, escapes, lines = np.cumsum([choice.tables.size, choice.mask_bytes, choice.escape_bytes]).tolist()
     at = (ctypes.c_uint32 * 4)(lines, escapes, masks, 0)
-    native.codec().taut_encode(native.code_of(info), view.ctypes, roomy.index.ctypes, roomy.data.ctypes, at)
+    native.codec().taut_encode(info.header(), view.ctypes, roomy.index.ctypes, roomy.data.ctypes, at)
     return Encoded(info, roomy.blob[: info.blob_bytes(at[0])]).sealed()
 
 

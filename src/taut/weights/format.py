@@ -20,7 +20,7 @@ MOST_DATA_BYTES = 2**32 - 64
 
 HEADER = struct.Struct("<8sI4B6I3Q")  # taut_matrix_info
 DTYPE_NUMBERS: dict[DType, int] = {F32: 1, BF16: 2, F16: 3, I8: 4, U8: 5, I32: 6, U64: 7, I64: 8}  # taut_dtype
-ENCODINGS: dict[DType, str] = {F32: "TAUT_F32", BF16: "TAUT_BF16", F16: "TAUT_F16", I8: "TAUT_U8_I8"}  # in C's order
+ENCODINGS: dict[DType, str] = {F32: "TAUT_F32", BF16: "TAUT_BF16", F16: "TAUT_F16", I8: "TAUT_U8_I8"}
 DTYPES = (*ENCODINGS, U8)
 
 
@@ -65,13 +65,15 @@ class Info:
         return HEADER.size + max(64, round_up(16 * self.blocks[0] * self.blocks[1], 64))
 
     @property
-    def encoding_number(self) -> int:
-        return list(ENCODINGS).index(self.stored)
-
-    @property
     def c_code(self) -> str:
         """The initialiser of a taut_code."""
         return f"{{{ENCODINGS[self.stored]}, {self.bits}, {self.masks}, {self.shape[0]}, {self.shape[1]}}}"
+
+    def header(self, data_bytes: int = 0, checksum: int = 0) -> bytes:
+        """A taut_matrix_info."""
+        code = (DTYPE_NUMBERS[self.dtype], DTYPE_NUMBERS[self.stored], self.bits, self.masks)
+        sizes = (*self.shape, STRIP, BLOCK, self.tiling.group, 0, self.data_offset - HEADER.size, data_bytes)
+        return HEADER.pack(MAGIC, self.version, *code, *sizes, checksum)
 
     def blob_bytes(self, stream_bytes: int) -> int:
         data_bytes = round_up(stream_bytes + SLACK, 64)
@@ -100,13 +102,8 @@ class Encoded:
 
     def header(self) -> bytes:
         """What the blob's first bytes must be, checksum and all."""
-        info, tiling = self.info, self.info.tiling
-        index = self.blob[HEADER.size : info.data_offset]
-        code = (DTYPE_NUMBERS[info.dtype], info.encoding_number, info.bits, info.masks)
-        tiles = (tiling.strip, tiling.block, tiling.group)
-        fields = (MAGIC, info.version, *code, *info.shape, *tiles, 0, index.size, self.data.size)
-        checksum = sum(map(xxhash.xxh64_intdigest, (HEADER.pack(*fields, 0), index.data, self.data.data)))
-        return HEADER.pack(*fields, checksum % 2**64)
+        parts = (self.info.header(self.data.size), self.blob[HEADER.size : self.info.data_offset].data, self.data.data)
+        return self.info.header(self.data.size, sum(map(xxhash.xxh64_intdigest, parts)) % 2**64)
 
     def sealed(self) -> "Encoded":
         self.blob[: HEADER.size] = np.frombuffer(self.header(), np.uint8)

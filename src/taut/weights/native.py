@@ -8,23 +8,11 @@ from pathlib import Path
 
 from taut import targets
 from taut.targets import Target
-from taut.weights.format import Info
 
 FLAGS = ("-std=c11", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
 
 _CSRC = Path(__file__).parent.parent / "csrc"
 _INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
-
-
-class Code(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_int) for name in ("encoding", "bits", "masks")),
-        *((name, ctypes.c_ssize_t) for name in ("k", "n")),
-    )
-
-
-def code_of(info: Info) -> "ctypes._CArgObject":
-    return ctypes.byref(Code(info.encoding_number, info.bits, info.masks, *info.shape))
 
 
 def sources(*paths: str) -> dict[str, str]:

@@ -6,18 +6,19 @@
 #include "format.h"
 
 TAUT_INLINE taut_code taut_code_of(const taut_matrix_info *info) {
-    return (taut_code){(taut_encoding)info->encoding, info->bits, info->masks, info->k, info->n};
+    const taut_encoding encoding = info->stored == TAUT_FLOAT32    ? TAUT_F32
+                                   : info->stored == TAUT_BFLOAT16 ? TAUT_BF16
+                                   : info->stored == TAUT_FLOAT16  ? TAUT_F16
+                                                                   : TAUT_U8_I8;
+    return (taut_code){encoding, info->bits, info->masks, info->k, info->n};
 }
 
 static inline bool taut_info_is_sound(const taut_matrix_info *info) {
     if (memcmp(info->magic, "TAUTMTRX", 8) || info->version != TAUT_FORMAT_VERSION) return false;
-    const int encoding = info->encoding;
-    const bool holds = info->dtype == TAUT_FLOAT32    ? encoding <= TAUT_F16
-                       : info->dtype == TAUT_BFLOAT16 ? encoding == TAUT_BF16
-                       : info->dtype == TAUT_FLOAT16  ? encoding == TAUT_F16
-                                                      : encoding == TAUT_U8_I8;
-    if (!holds || info->dtype < TAUT_FLOAT32 || info->dtype > TAUT_UINT8) return false;
-    if (info->bits > 8 || info->masks > (!info->bits ? 0 : encoding == TAUT_U8_I8 ? 1 : 2)) return false;
+    const int dtype = info->dtype, stored = info->stored;
+    const bool narrowed = dtype == TAUT_FLOAT32 ? stored <= TAUT_FLOAT16 : dtype == TAUT_UINT8 && stored == TAUT_INT8;
+    if (stored < TAUT_FLOAT32 || stored > TAUT_INT8 || (stored != dtype && !narrowed)) return false;
+    if (info->bits > 8 || info->masks > (!info->bits ? 0 : stored == TAUT_INT8 ? 1 : 2)) return false;
     if (info->k > INT32_MAX || info->n > INT32_MAX || info->data_bytes > UINT32_MAX) return false;
     const taut_code code = taut_code_of(info);
     return info->strip == TAUT_STRIP && info->block == TAUT_BLOCK && !info->unused &&

@@ -51,7 +51,8 @@ static uint64_t taut_gather(const taut_code *code, const taut_view *view, const 
 }
 
 // For each block, counts the coded bytes of the weights that are not zero, and then the two zeros.
-void taut_survey(const taut_code *code, const taut_view *view, uint32_t (*tallies)[TAUT_TALLIES]) {
+void taut_survey(const taut_matrix_info *info, const taut_view *view, uint32_t (*tallies)[TAUT_TALLIES]) {
+    const taut_code own = taut_code_of(info), *code = &own;
     const uint32_t swaps = taut_swaps_sign(code->encoding) ? UINT32_MAX : 0;
     const uint32_t size_bits = code->encoding == TAUT_U8_I8 ? UINT32_MAX : INT32_MAX;
     ptrdiff_t offsets[TAUT_STRIP];
@@ -135,7 +136,8 @@ static void taut_write_line(const taut_code *code, const uint8_t *code_of, const
 
 // The tables are in `data` already, each entry of `index` names its table, and `at` is where the streams start.
 // Fills in the rest, and leaves in `at` where they end.
-void taut_encode(const taut_code *code, const taut_view *view, taut_block *index, uint8_t *data, taut_block *at) {
+void taut_encode(const taut_matrix_info *info, const taut_view *view, taut_block *index, uint8_t *data, taut_block *at) {
+    const taut_code own = taut_code_of(info), *code = &own;
     ptrdiff_t offsets[TAUT_STRIP];
     taut_place_offsets(code, view, offsets);
     for (ptrdiff_t strip = 0; code->k && strip < taut_strips(code); strip++) {
@@ -164,7 +166,8 @@ TAUT_INLINE void taut_decode_as(taut_encoding encoding, taut_code code, taut_str
 }
 
 // Gives the data of the packed matrix.
-void taut_decode(const taut_code *code, const uint8_t *index, const uint8_t *data, char *out) {
+void taut_decode(const taut_matrix_info *info, const uint8_t *index, const uint8_t *data, char *out) {
+    const taut_code own = taut_code_of(info), *code = &own;
     const taut_streams streams = {index, data};
     for (ptrdiff_t strip = 0; code->k && strip < taut_strips(code); strip++) {
         if (code->encoding == TAUT_F32) taut_decode_as(TAUT_F32, *code, streams, strip, out);

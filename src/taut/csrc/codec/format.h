@@ -27,7 +27,7 @@
 
 // What a decoder is specialised for.
 typedef struct {
-    taut_encoding encoding;  // any but TAUT_BF16_PAIRS
+    taut_encoding encoding;  // TAUT_F32, TAUT_BF16, TAUT_F16 or TAUT_U8_I8
     int bits;                // 1 to 8
     int masks;               // for each line: 0 if dense, 1 if sparse, 2 if sparse with -0
     ptrdiff_t k, n;

@@ -20,9 +20,9 @@ typedef enum {
 typedef struct {
     char magic[8];
     uint32_t version;
-    uint8_t dtype;     // may be wider than the encoding. A uint8 is stored as the int8 that is 128 less
-    uint8_t encoding;  // a taut_encoding
-    uint8_t bits;      // 0 if the matrix is packed: each strip is then plain rows of four panels' rows
+    uint8_t dtype;   // a taut_dtype, as is the next
+    uint8_t stored;  // a half for float32 that needs no more; int8 for uint8, which is stored less 128
+    uint8_t bits;    // 0 if the matrix is packed: each strip is then plain rows of four panels' rows
     uint8_t masks;
     uint32_t k, n;
     uint32_t strip, block, group, unused;
