@@ -9,13 +9,34 @@ from taut.runtime import threads as _threads  # from here on, a fork is noticed
 if TYPE_CHECKING:
     from taut.api import compile, load
     from taut.language.model import LanguageModel
+    from taut.matrix.product import matmul, scale_to_uint64
+    from taut.matrix.stored import Matrix, compress, load_matrix, pack
     from taut.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["LanguageModel", "Model", "TautError", "compile", "load"]
+__all__ = [
+    "LanguageModel",
+    "Matrix",
+    "Model",
+    "TautError",
+    "compile",
+    "compress",
+    "load",
+    "load_matrix",
+    "matmul",
+    "pack",
+    "scale_to_uint64",
+]
 
 # Each is imported on first use, so that `import taut` loads nothing heavy.
-_HOMES = {"LanguageModel": "language.model", "Model": "model", "compile": "api", "load": "api"}
+_HOMES = {
+    "LanguageModel": "language.model",
+    "Model": "model",
+    "compile": "api",
+    "load": "api",
+    **dict.fromkeys(("Matrix", "compress", "load_matrix", "pack"), "matrix.stored"),
+    **dict.fromkeys(("matmul", "scale_to_uint64"), "matrix.product"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,11 +7,19 @@ from typing import Annotated
 import typer
 
 import taut
-from taut.cli import bench, compile, generate, run, verify
+from taut.cli import bench, compile, compress, decompress, generate, run, verify
 from taut.cli.report import BAD_INPUT, print_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (compile.compile, run.run, verify.verify, bench.bench, generate.generate):
+for command in (
+    compile.compile,
+    run.run,
+    verify.verify,
+    bench.bench,
+    generate.generate,
+    compress.compress,
+    decompress.decompress,
+):
     app.command()(command)
 
 

@@ -1,0 +1,86 @@
+"""`taut compress`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from taut.cli import report
+from taut.cli.progress import counting_bytes
+from taut.errors import OptionError
+from taut.runtime.threads import MOST_THREADS, team_size
+
+if TYPE_CHECKING:
+    from taut.weights.checkpoints import Summary
+
+Threads = Annotated[int | None, typer.Option(min=1, max=MOST_THREADS, help="By default, one for each core.")]
+
+
+def compress(
+    source: Annotated[Path, typer.Argument(help="A safetensors file, a folder of them, or one matrix in a .npy file.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="The compressed file.")] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="For a matrix: write it, and C that multiplies by it.")
+    ] = None,
+    target: Annotated[str, typer.Option(help="The processor that the exported C is for.")] = "native",
+    name: Annotated[str | None, typer.Option(help="The prefix of its C symbols. By default, the file's name.")] = None,
+    threads: Threads = None,
+    as_json: report.AsJson = False,
+) -> None:
+    """Compress a checkpoint or a matrix without loss."""
+    from taut.weights import checkpoints
+
+    if output:
+        require_different(source, output)
+    started = time.perf_counter()
+    if source.suffix == ".npy":
+        summary = _compress_matrix(source, output, export, target, name)
+    elif export:
+        raise OptionError(f"--export takes one matrix in a .npy file. For {source}, pass -o FILE.")
+    elif not output:
+        raise OptionError("say where the compressed checkpoint goes, with -o FILE.")
+    else:
+        with counting_bytes("Compressing") as progress:
+            summary = checkpoints.compress(source, output, team_size(threads), progress)
+    _show(summary, time.perf_counter() - started, as_json)
+
+
+def require_different(source: Path, output: Path) -> None:
+    if source.exists() and output.exists() and source.samefile(output):
+        raise OptionError(f"{output} is the input itself. Choose another name for the output.")
+
+
+def _compress_matrix(
+    source: Path, output: Path | None, folder: Path | None, target: str, name: str | None
+) -> "Summary":
+    from taut.cli import tensor_files
+    from taut.emit import naming
+    from taut.ir.dtypes import BF16
+    from taut.matrix import export, stored
+    from taut.weights.checkpoints import Summary, entropy_bits
+
+    if not output and not folder:
+        raise OptionError("say where the matrix goes, with -o FILE or --export DIR.")
+    with report.working(f"Compressing {source.name}"):
+        weights = tensor_files.read(source)[""]
+        if weights.dtype == "V2":  # how np.save writes bfloat16
+            weights = weights.view(BF16)
+        matrix = stored.compress(weights)
+        if folder:
+            export.write(matrix, weights, folder, naming.check(name or naming.from_file_name(source.stem)), target)
+        if output:
+            matrix.save(output)
+    return Summary(weights.nbytes, matrix.nbytes, weights.size, 8 * matrix.nbytes, entropy_bits(weights))
+
+
+def _show(summary: "Summary", seconds: float, as_json: bool) -> None:
+    bits, entropy = (total / max(summary.weights, 1) for total in (summary.weight_bits, summary.entropy_bits))
+    before, after = summary.original_bytes, summary.compressed_bytes
+    if as_json:
+        sizes = {"original_bytes": before, "compressed_bytes": after, "weights": summary.weights}
+        report.print_json({**sizes, "bits_per_weight": bits, "entropy": entropy, "seconds": seconds})
+        return
+    share = after / max(before, 1)
+    print(f"{report.show_bytes(before)} to {report.show_bytes(after)} ({share:.1%}) in {seconds:.1f} s")
+    print(f"{summary.weights:,} weights at {bits:.2f} bits per weight; their entropy is about {entropy:.2f} bits")

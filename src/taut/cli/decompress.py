@@ -1,0 +1,44 @@
+"""`taut decompress`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from taut.cli import report
+from taut.cli.compress import Threads, require_different
+from taut.cli.progress import counting_bytes
+from taut.errors import ModelError
+from taut.runtime.threads import team_size
+
+
+def decompress(
+    source: Annotated[Path, typer.Argument(help="A file that `taut compress` wrote.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="The file or folder to restore.")],
+    threads: Threads = None,
+    as_json: report.AsJson = False,
+) -> None:
+    """Restore a compressed checkpoint byte for byte, or a matrix as a .npy file."""
+    import numpy as np
+
+    from taut.matrix.stored import load_matrix
+    from taut.weights import checkpoints, files
+    from taut.weights.format import MAGIC
+
+    require_different(source, output)
+    try:
+        with source.open("rb") as file:
+            is_matrix = file.read(len(MAGIC)) == MAGIC
+    except OSError as error:
+        raise ModelError(f"cannot read {source}: {error.strerror}.") from None
+    if is_matrix:
+        with files.replacing(output) as out:
+            np.save(out, load_matrix(source).to_numpy())
+            size = out.tell()
+    else:
+        with counting_bytes("Decompressing") as progress:
+            size = checkpoints.decompress(source, output, team_size(threads), progress)
+    if as_json:
+        report.print_json({"output": str(output), "bytes": size})
+    else:
+        print(f"{report.show_bytes(size)} restored")

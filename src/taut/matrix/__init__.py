@@ -1,0 +1,1 @@
+"""One matrix, compressed or packed, and products with it, without a model."""

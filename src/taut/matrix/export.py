@@ -1,0 +1,85 @@
+"""`taut compress W.npy --export DIR`: a matrix's files, and the C that multiplies by it."""
+
+import tempfile
+from pathlib import Path
+
+import jinja2
+import numpy as np
+
+from taut import targets
+from taut.emit.project import write_files
+from taut.errors import InputError, OptionError
+from taut.ir.dtypes import I8
+from taut.matrix.product import defines
+from taut.matrix.stored import Matrix
+from taut.weights import native
+from taut.weights.format import HEADER
+
+_PATTERNS = 7  # different rows in the example's x
+_COLUMNS_AT_ONCE = 256
+
+
+def write(matrix: Matrix, weights: np.ndarray, folder: Path, name: str, target_name: str) -> None:
+    """`weights` is the original, from which NumPy works out the answer that the example checks."""
+    target, info, blob = targets.resolve(target_name), matrix.info, matrix._encoded.blob
+    integers = info.stored == I8
+    if integers and info.shape[0] * 128 * (128 if info.dtype == I8 else 255) >= 2**31:
+        raise InputError(f"with k={info.shape[0]} the sums could overflow int32. Split the matrix by rows.")
+    facts = {
+        "name": name,
+        "NAME": name.upper(),
+        "info": info,
+        "integers": integers,
+        "target": target,
+        "defines": defines(info),
+        "flags": (*native.FLAGS, *target.flags),
+        "patterns": _PATTERNS,
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    sources = {
+        path.replace("NAME", name): templates.get_template(f"{path}.j2").render(facts)
+        for path in ("NAME.h", "NAME.c", "example.c", "Makefile")
+    }
+    headers = (f"simd/{target.simd}", "operator/matmul.h", "checksum.h", *["processor.h"] * bool(target.features))
+    contents: dict[str, bytes | memoryview] = {
+        **{path: text.encode() for path, text in (sources | native.sources(*headers)).items()},
+        "example_expected.bin": _expected(weights, integers).tobytes(),
+        f"{name}_data.bin": matrix.data.data,
+        f"{name}_index.bin": blob[HEADER.size : info.data_offset].data,
+        f"{name}_info.bin": blob[: HEADER.size].data,
+    }
+    _write_folder(folder, contents, ours=(folder / f"{name}_info.bin").exists())
+
+
+def _expected(weights: np.ndarray, integers: bool) -> np.ndarray:
+    """For each pattern of example.c and each column: the product, and how far a float32 sum may be from it."""
+    k, n = weights.shape
+    x = (np.arange(_PATTERNS)[:, None] * 37 + np.arange(k) % 251 * 11) % 256 - 128.0
+    expected = np.zeros((_PATTERNS, n, 2), "<f8")
+    for first in range(0, n, _COLUMNS_AT_ONCE):
+        with np.errstate(all="ignore"):
+            columns = weights[:, first : first + _COLUMNS_AT_ONCE].astype(np.float64)
+            size = abs(x) @ abs(columns) + 16  # and the bias
+            bound = np.where(size < 1e37, size * (k + 4) * 2.0**-24, np.inf)
+            expected[:, first : first + _COLUMNS_AT_ONCE] = np.stack([x @ columns, 0 * size if integers else bound], -1)
+    return expected
+
+
+def _write_folder(folder: Path, contents: dict[str, bytes | memoryview], ours: bool) -> None:
+    """Nothing moves until all is written."""
+    if not ours and (taken := [path for path in contents if (folder / path).exists()]):
+        raise OptionError(f"{folder} already holds {taken[0]}, which is not this matrix's. Export to another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".taut-", dir=folder) as beside:
+            write_files(Path(beside), contents)
+            for path in contents:
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                Path(beside, path).replace(folder / path)
+    except OSError as error:
+        raise OptionError(f"cannot export to {folder}: {error.strerror}.") from None
