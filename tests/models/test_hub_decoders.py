@@ -82,7 +82,7 @@ def test_a_tied_table_is_one_mapped_array_in_its_own_type(folder):
     assert np.shares_memory(table, head) and not table.flags.writeable and table.dtype.name == "bfloat16"
 
 
-def test_overrunning_the_context_stops_the_run_before_any_cache_is_written(folder):
+def test_overrunning_the_context_stops_the_run(folder):
     module = build(folder, 8)
     state = [np.zeros(port.shape, port.dtype) for port in module.state]
     _, *state = interpreter.run(module.graph, [TOKENS[:6], *state])

@@ -152,3 +152,13 @@ def test_the_c_refuses_to_overrun_the_context_and_keeps_its_state(model, oracle,
     with pytest.raises(InputError):
         exported(tokens[:101])
     checkpoints.assert_close(exported(tokens[200:])["logits"], checkpoints.logits(oracle, TOKENS)[-1])
+
+
+def test_a_compressed_checkpoint_gives_the_same_bits_and_text(model, folder, tmp_path):
+    beside = shutil.copytree(folder, tmp_path / "beside", ignore=shutil.ignore_patterns("*.safetensors"))
+    expected, text = model.feed(TOKENS[:9]), list(model.generate("Hi", 8))
+    for source, archive in [(folder, tmp_path / "tiny.taut"), (folder / "model.safetensors", beside / "tiny.taut")]:
+        assert command("compress", source, "-o", archive) == 0
+        compressed = taut.LanguageModel(archive, name=folder.name)
+        np.testing.assert_array_equal(compressed.feed(TOKENS[:9]), expected)
+        assert list(compressed.generate("Hi", 8)) == text

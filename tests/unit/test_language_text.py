@@ -9,6 +9,7 @@ from support import checkpoints
 from tokenizers import decoders
 
 from taut.errors import InputError, ModelError, OptionError
+from taut.frontends.hub.storage import Folder
 from taut.language.sampling import Sampler
 from taut.language.tokenizer import Tokenizer
 
@@ -23,7 +24,7 @@ MESSAGES = [
 def test_a_chat_is_encoded_as_transformers_encodes_it(tmp_path, in_its_own_file):
     oracle = checkpoints.write_tokenizer(tmp_path, save_jinja_files=in_its_own_file)
     expected = oracle.apply_chat_template(MESSAGES, add_generation_prompt=True, return_dict=False)
-    assert Tokenizer(tmp_path).encode_chat(MESSAGES) == expected
+    assert Tokenizer(Folder(tmp_path)).encode_chat(MESSAGES) == expected
 
 
 @pytest.mark.parametrize(
@@ -40,17 +41,17 @@ def test_a_chat_is_encoded_as_transformers_encodes_it(tmp_path, in_its_own_file)
 def test_a_chat_that_cannot_be_rendered_says_why(tmp_path, template, messages, error, message):
     checkpoints.write_tokenizer(tmp_path, template)
     with pytest.raises(error, match=message):
-        Tokenizer(tmp_path).encode_chat(messages)
+        Tokenizer(Folder(tmp_path)).encode_chat(messages)
 
 
 def test_streamed_pieces_end_on_whole_characters(tmp_path):
     checkpoints.write_tokenizer(tmp_path)
-    tokenizer = Tokenizer(tmp_path)
+    tokenizer = Tokenizer(Folder(tmp_path))
     assert list(tokenizer.stream(tokenizer.encode("é 日🙂"))) == ["é", " ", "日", "🙂"]
 
 
 def test_streamed_pieces_join_to_the_text_of_any_tokens(tmp_path):
-    oracle, tokenizer = checkpoints.write_tokenizer(tmp_path), Tokenizer(tmp_path)
+    oracle, tokenizer = checkpoints.write_tokenizer(tmp_path), Tokenizer(Folder(tmp_path))
     for tokens in np.random.default_rng(0).integers(0, 300, (100, 30)).tolist():
         assert "".join(tokenizer.stream(tokens)) == oracle.decode(tokens, skip_special_tokens=True)
 
@@ -61,7 +62,7 @@ def test_streaming_keeps_the_spaces_that_sentencepiece_drops_at_the_start(tmp_pa
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
     pieces.decoder = decoders.Sequence(steps)
     pieces.save(str(tmp_path / "tokenizer.json"))
-    assert list(Tokenizer(tmp_path).stream([1, 4, 0, 2, 3, 2, 3], before=[0])) == [" b", " a", "é", "é"]
+    assert list(Tokenizer(Folder(tmp_path)).stream([1, 4, 0, 2, 3, 2, 3], before=[0])) == [" b", " a", "é", "é"]
 
 
 @pytest.mark.parametrize(("temperature", "top_k", "top_p"), [(0.7, 500, 1), (1, 5, 1), (1.5, 500, 0.9), (2, 40, 0.3)])

@@ -67,6 +67,11 @@ def _translate(model: str, context: int | None, options: Keywords) -> "Model":
 def _is_language_model(model: str) -> bool:
     """What may be a mistyped path is not sent to the hub."""
     path = Path(model)
+    if path.is_file():
+        from taut.weights.archive import MAGIC
+
+        with path.open("rb") as file:
+            return file.read(len(MAGIC)) == MAGIC
     if path.exists():
         return (path / "config.json").exists()
     is_file_name = any(path.suffix.lower() == known.suffix for known in FORMATS)

@@ -33,7 +33,7 @@ class LanguageModel:
     """A Llama, Mistral, Qwen2, Qwen3 or GPT-2 decoder, compiled to C, with its key and value cache.
 
     Args:
-        name_or_folder: A model's name on the Hugging Face hub, or a folder with its config and safetensors.
+        name_or_folder: A model's name on the Hugging Face hub, its folder, or the file that `taut compress` made.
         context: How many tokens the cache holds. By default, as many as the model allows, up to 4096.
         options: As for `taut.compile`: target, threads, weight_dtype, compress, math, name, cc and so on.
     """
@@ -55,7 +55,7 @@ class LanguageModel:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._decoder.checkpoint.folder)
+        return Tokenizer(self._decoder.checkpoint.files)
 
     def generate(
         self,
@@ -155,4 +155,4 @@ class LanguageModel:
             raise InputError(f"{subject} {count} tokens, but the context is {self.context}. Use fewer{wider}.")
 
     def __repr__(self) -> str:
-        return f"<taut.LanguageModel of {self._decoder.checkpoint.folder}, context {self.context}>"
+        return f"<taut.LanguageModel of {self._decoder.checkpoint.path}, context {self.context}>"

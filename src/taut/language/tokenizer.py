@@ -2,41 +2,40 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
 
 import tokenizers
 
 from taut.errors import InputError, ModelError
-from taut.frontends.hub.jsonfile import read_json
+from taut.frontends.hub.storage import Folder
 from taut.language.chat import ChatTemplate, Messages
 
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
 
 class Tokenizer:
-    def __init__(self, folder: Path) -> None:
-        self._folder, path = folder, folder / "tokenizer.json"
-        if not path.exists():
-            raise ModelError(f"{folder} has no tokenizer.json, which text needs. Save the model's tokenizer there.")
+    def __init__(self, files: Folder) -> None:
+        self._files = files
+        if not files.has("tokenizer.json"):
+            raise ModelError(f"{files.path} has no tokenizer.json, which text needs. Save the model's tokenizer there.")
+        content = files.read("tokenizer.json")
         try:
-            self._tokenizer = tokenizers.Tokenizer.from_buffer(path.read_bytes())
+            self._tokenizer = tokenizers.Tokenizer.from_buffer(content)
         except Exception as error:  # the library raises nothing narrower
-            raise ModelError(f"cannot read {path}: {error}. Download it again.") from None
+            raise ModelError(f"cannot read tokenizer.json in {files.path}: {error}. Download it again.") from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        older = read_json(folder / "special_tokens_map.json", required=False)
-        newer = read_json(folder / "tokenizer_config.json", required=False)
+        older, newer = files.read_json("special_tokens_map.json"), files.read_json("tokenizer_config.json")
         self._settings = newer | older if "added_tokens_decoder" not in newer else older | newer
 
     @cached_property
     def template(self) -> ChatTemplate | None:
-        source, path = self._settings.get("chat_template"), self._folder / "chat_template.jinja"
-        if path.exists():
-            source = path.read_text("utf-8", "replace")
+        source = self._settings.get("chat_template")
+        if self._files.has("chat_template.jinja"):
+            source = self._files.read("chat_template.jinja").decode(errors="replace")
         elif isinstance(source, list):
             named = (entry for entry in source if isinstance(entry, dict) and entry.get("name") == "default")
             source = next(named, {}).get("template")
-        return ChatTemplate(str(source), self._special_tokens(), str(self._folder)) if source else None
+        return ChatTemplate(str(source), self._special_tokens(), str(self._files.path)) if source else None
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         try:
@@ -50,7 +49,7 @@ class Tokenizer:
         if not is_chat or not messages:
             raise InputError("a prompt is a string, or a list of messages such as {'role': 'user', 'content': 'Hi'}.")
         if self.template is None:
-            raise InputError(f"the model in {self._folder} has no chat template. Give it a string to continue.")
+            raise InputError(f"the model in {self._files.path} has no chat template. Give it a string to continue.")
         return self.encode(self.template.render(messages), add_special_tokens=False)
 
     def stream(self, tokens: Iterable[int], before: Sequence[int] = ()) -> Iterator[str]:

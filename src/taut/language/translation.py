@@ -11,7 +11,6 @@ from taut import ir
 from taut.emit import naming
 from taut.errors import ModelError, OptionError
 from taut.frontends import hub
-from taut.frontends.hub.jsonfile import read_json
 from taut.model import ClosedModel
 from taut.options import Options
 from taut.runtime import cache, projects
@@ -32,7 +31,10 @@ def translate(name_or_folder: str | os.PathLike[str], context: int | None, optio
         raise OptionError(f"a language model takes no {' or '.join(unfit)}. Its one size to choose is the context.")
     checkpoint = hub.Checkpoint(hub.locate(name_or_folder, cache.directory() / "hub"))
     decoder, stop_tokens = hub.describe(checkpoint, context), _stop_tokens(checkpoint)
-    options = replace(options, name=options.name or naming.from_file_name(Path(name_or_folder).resolve().name))
+    given = Path(name_or_folder).absolute()
+    options = replace(
+        options, name=options.name or naming.from_file_name(given.stem if given.is_file() else given.name)
+    )
 
     built = False
 
@@ -50,12 +52,12 @@ def translate(name_or_folder: str | os.PathLike[str], context: int | None, optio
 
 
 def _stop_tokens(checkpoint: hub.Checkpoint) -> tuple[int, ...]:
-    generation = read_json(checkpoint.folder / "generation_config.json", required=False)
+    generation = checkpoint.files.read_json("generation_config.json")
     if (given := generation.get("eos_token_id")) is None:
         given = checkpoint.config.get("eos_token_id")
     tokens = given if isinstance(given, list) else [] if given is None else [given]
     if not all(type(token) is int and abs(token) < 2**31 for token in tokens):
-        raise ModelError(f"'eos_token_id' in {checkpoint.folder} must be a token id or a list of them, not {given!r}")
+        raise ModelError(f"'eos_token_id' in {checkpoint.path} must be a token id or a list of them, not {given!r}")
     return tuple(tokens)
 
 

@@ -16,15 +16,15 @@ _TIMEOUT_SECONDS = 20
 
 
 def locate(name_or_folder: str | os.PathLike[str], receipts: Path) -> Path:
-    """The folder itself, or the hub's copy of the named model.
+    """The path itself, or the hub's copy of the named model.
 
     The hub's cache cannot tell a file that was never fetched from one that the model lacks, so each finished
     download leaves a list of its files in the folder `receipts`.
     """
     name = os.fspath(name_or_folder)
-    if os.path.isdir(name):  # noqa: PTH112 - unlike Path.is_dir, it accepts any text
+    if os.path.exists(name):  # noqa: PTH110 - unlike Path.exists, it accepts any text
         return Path(name)
-    if not isinstance(name_or_folder, str) or not _NAME.fullmatch(name) or os.path.isfile(name):  # noqa: PTH113
+    if not isinstance(name_or_folder, str) or not _NAME.fullmatch(name):
         raise ModelError(f"'{name}' is neither a checkpoint's folder nor a hub name such as openai-community/gpt2")
     cached = _cached_folder(name)
     if cached and (receipt := _receipt(receipts, cached)).exists():

@@ -65,7 +65,7 @@ class Decoder:
 
 
 def describe(checkpoint: Checkpoint, context: int | None = None) -> Decoder:
-    config = Config(checkpoint.config, str(checkpoint.folder / "config.json"))
+    config = Config(checkpoint.config, str(checkpoint.path / "config.json"))
     family, classes = config.get("model_type"), config.get("architectures")
     if not isinstance(family, str) or family not in FAMILIES:
         raise UnsupportedError(
