@@ -126,8 +126,22 @@ def test_a_wrong_option_says_what_is_right(open_dense, options, message):
 
 
 def test_what_is_not_a_model_is_named(tmp_path):
-    for thing, message in [(tmp_path / "absent.onnx", "No such file"), (tmp_path, "is a folder"), (3, "a int")]:
+    for thing, message in [(tmp_path / "absent.onnx", "No such file"), (tmp_path, "is a folder"), (3, "type int")]:
         with pytest.raises(ModelError, match=message):
             taut.compile(thing)
     with pytest.raises(UnsupportedError, match="pickled"):
         taut.compile(tmp_path / "model.pth")
+
+
+def test_an_exported_program_and_its_file_keep_their_own_bounds(tmp_path):
+    torch = pytest.importorskip("torch")
+    layer, x = torch.nn.Linear(4, 3), torch.ones(2, 4)
+    program = torch.export.export(layer, (x,), dynamic_shapes=[{0: torch.export.Dim("rows", min=1, max=8)}])
+    torch.export.save(program, tmp_path / "linear.pt2")
+    x = torch.randn(5, 4, generator=torch.Generator().manual_seed(0))
+    for source in (program, tmp_path / "linear.pt2"):
+        model = taut.compile(source, target="generic")
+        (found,) = model(x).values()
+        np.testing.assert_allclose(found, layer(x).detach(), atol=1e-6)
+        with pytest.raises(InputError, match=r"bounded to 1\.\.8"):
+            model(torch.ones(9, 4))

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +78,14 @@ def test_export_replaces_an_earlier_one_and_keeps_other_files(tmp_path):
     lookup.model("new").export(tmp_path / "used")
     lookup.model("new").export(tmp_path / "fresh")
     assert snapshot(tmp_path / "used") == snapshot(tmp_path / "fresh") | {"main.c": b"mine"}
+
+
+def test_exports_that_race_for_one_folder_all_succeed(tmp_path):
+    model = lookup.model()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(model.export, [tmp_path / "contested"] * 4))
+    model.export(tmp_path / "alone")
+    assert snapshot(tmp_path / "contested") == snapshot(tmp_path / "alone")
 
 
 def test_export_will_not_replace_a_file_of_the_users(tmp_path):

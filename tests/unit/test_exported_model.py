@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from ml_dtypes import bfloat16
 from onnx import helper
 from support.lookup import STRICT, shell
 from support.onnx_models import make_model, run_onnxruntime
@@ -91,3 +92,42 @@ def test_a_named_target_exports_the_same_bytes_from_any_process(path, tmp_path):
         return {os.path.relpath(file, folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
     assert export("1") == export("2")
+
+
+VECTOR = np.array([0, 3, 0, -2], np.float32)
+UNUSUAL_PORTS = {
+    "scalars": ([helper.make_node("Neg", ["x"], ["y"])], np.array(2, np.float32), np.array(-2, np.float32)),
+    "empty": ([helper.make_node("Neg", ["x"], ["y"])], VECTOR[:0], VECTOR[:0]),
+    "booleans": ([helper.make_node("Not", ["x"], ["y"])], VECTOR > 0, VECTOR <= 0),
+    "bfloat16": ([helper.make_node("Neg", ["x"], ["y"])], VECTOR.astype(bfloat16), (-VECTOR).astype(bfloat16)),
+    "size from data": ([helper.make_node("NonZero", ["x"], ["y"])], VECTOR, np.array([[1, 3]])),
+    "no input": ([helper.make_node("Constant", [], ["y"], value_floats=VECTOR.tolist())], None, VECTOR),
+}
+
+
+@pytest.mark.parametrize("case", UNUSUAL_PORTS)
+def test_unusual_inputs_and_outputs_work_in_python_and_in_c(tmp_path, case):
+    nodes, given, expected = UNUSUAL_PORTS[case]
+    inputs = {} if given is None else {"x": given}
+    taut.compile(make_model(nodes, inputs, ["y"]), target="generic").export(tmp_path)
+    model = taut.load(tmp_path)
+    for _ in range(2):
+        np.testing.assert_array_equal(model.run(inputs)["y"], expected, strict=True)
+    for name, array in inputs.items():
+        (tmp_path / name).write_bytes(array.tobytes())
+    shell("make", "example", f"CFLAGS={STRICT} -pedantic", cwd=tmp_path)
+    assert shell("./example", *inputs, "y", cwd=tmp_path).stdout == f"y: {list(expected.shape)}\n"
+    assert (tmp_path / "y").read_bytes() == expected.tobytes()
+
+
+def test_example_asks_for_a_dimension_that_the_files_cannot_settle(tmp_path):
+    matrix = np.arange(6, dtype=np.float32).reshape(2, 3)
+    model = make_model([helper.make_node("Transpose", ["x"], ["y"])], {"x": matrix}, ["y"])
+    for dim, name in zip(model.graph.input[0].type.tensor_type.shape.dim, ("rows", "columns"), strict=True):
+        dim.dim_param = name
+    taut.compile(model, target="generic", dims={"rows": (1, 9), "columns": (1, 9)}).export(tmp_path)
+    matrix.tofile(tmp_path / "x")
+    shell("make", "example", cwd=tmp_path)
+    assert "Pass --dim rows=N" in shell("./example", "x", "y", cwd=tmp_path, check=False).stderr
+    assert shell("./example", "--dim", "rows=2", "x", "y", cwd=tmp_path).stdout == "y: [3, 2]\n"
+    assert (tmp_path / "y").read_bytes() == matrix.T.tobytes()

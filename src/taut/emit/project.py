@@ -42,13 +42,8 @@ def write(project: Project, folder: Path) -> None:
     """Replaces an earlier export in `folder`, and touches no other file. Nothing moves until all is written."""
     contents = project.contents()
     try:
-        if folder.exists():
+        if folder.exists() or not _create(folder, contents):
             _update(folder, contents)
-        else:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".taut-", dir=folder.parent) as beside:
-                write_files(Path(beside, "export"), contents)
-                Path(beside, "export").rename(folder)
     except OSError as error:
         raise OptionError(f"cannot export to {folder}: {error.strerror}.") from None
 
@@ -57,6 +52,20 @@ def write_files(folder: Path, contents: dict[str, bytes | memoryview]) -> None:
     for path, data in contents.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(data)
+
+
+def _create(folder: Path, contents: dict[str, bytes | memoryview]) -> bool:
+    """False if another process made the folder first."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".taut-", dir=folder.parent) as beside:
+        write_files(Path(beside, "export"), contents)
+        try:
+            Path(beside, "export").rename(folder)
+        except OSError:
+            if not folder.is_dir():
+                raise
+            return False
+    return True
 
 
 def _update(folder: Path, contents: dict[str, bytes | memoryview]) -> None:

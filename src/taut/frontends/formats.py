@@ -54,4 +54,5 @@ def of(model: object) -> Format:
         if candidate.class_name in class_names:
             return candidate
     classes = " or ".join(candidate.class_name for candidate in FORMATS if candidate.class_name)
-    raise ModelError(f"cannot compile a {type(model).__name__}. Give the path of a file ({suffixes}), or a {classes}.")
+    given = type(model).__name__
+    raise ModelError(f"cannot compile an object of type {given}. Give a file's path ({suffixes}), or a {classes}.")
