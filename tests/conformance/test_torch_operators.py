@@ -15,13 +15,15 @@ def random(*shape):
 
 
 def unary(x):
+    edges = torch.cat([x[0], torch.tensor([0.0, -0.0, torch.inf, -torch.inf, torch.nan])])
     names = "abs neg exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh"
-    names += " atanh sigmoid erf floor ceil round trunc square reciprocal sign isnan isinf"
-    functions = "relu relu6 silu mish hardswish hardsigmoid logsigmoid gelu hardtanh leaky_relu elu softplus glu"
+    names += " atanh sigmoid erf floor ceil round trunc square reciprocal sign isnan isinf isfinite"
+    functions = "relu relu6 silu mish hardswish hardsigmoid logsigmoid gelu hardtanh leaky_relu elu selu softplus glu"
     return (
         [getattr(torch, name)(x) for name in names.split()],
         [getattr(F, name)(x * 4) for name in functions.split()],
         [F.gelu(x, approximate="tanh"), F.softplus(x, 2, 1), F.prelu(x, x[0]), x.softmax(0), x.log_softmax(-1)],
+        [torch.atan2(edges[:, None], edges), edges.isfinite(), torch.outer(x[0], x[1]), x.addcmul(x, -x, value=3)],
         [x**2, x**3, x**-0.5, x**1.7, 2**x, x.clamp(max=0.1), x.clamp(x[0], x[1]), x.tril(-1), x.triu(1)],
     )
 
@@ -43,6 +45,7 @@ def reductions(x):
         [x.sum(), x.sum((0, 2), True), x.mean(-1), x.prod(1), x.amax((0, 1)), x.min(), x.max(1), x.min(0, True)],
         [x.argmax(), x.relu().argmin(1), x.argmax(keepdim=True), (x > 1).any(1), (x > -1).all(), x.cumprod(2)],
         [x.var(), x.var(1, False), x.std((0, 1), correction=2), x.std(-1), F.normalize(x), x.topk(2), x.sort(1, True)],
+        [x.logsumexp(1), x.masked_fill(x < 1, -torch.inf).logsumexp((0, 2), True)],
         [torch.linalg.vector_norm(x, power, 1) for power in (0, 1, 3, -1, torch.inf)],
     )
 
@@ -60,6 +63,7 @@ def shapes(x):
             x.roll(5),
         ],
         [F.pad(x, (1, -2, 2, 0), value=3), *(F.pad(x, (2, 3), mode) for mode in ("reflect", "replicate", "circular"))],
+        [x.tile(2), x.repeat_interleave(2, 1), x.repeat_interleave(3), torch.eye(2, 3), torch.linspace(-1, 2, 5)],
         [torch.arange(1, 2, 0.3), torch.arange(7, 0, -2), x.new_full((2,), 4), torch.ones_like(x, dtype=torch.bool)],
     )
 

@@ -80,3 +80,6 @@ def dropout(node: Node, x: Value, share: float, train: bool) -> Value:
     if train and share:
         raise UnsupportedError("it drops elements at random, as in training. Call .eval() before exporting.")
     return x
+
+
+op("selu")(lambda node, x: elu(node, x, alpha=1.6732632423543772, scale=1.0507009873554805))

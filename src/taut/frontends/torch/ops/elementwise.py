@@ -8,7 +8,7 @@ import numpy as np
 from taut import ir
 from taut.frontends.torch.registry import Argument, Node, convert, op
 from taut.ir import Value
-from taut.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, I64, DType
+from taut.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, I32, I64, DType
 from taut.nn.activations import clip
 
 
@@ -183,3 +183,33 @@ def is_nan(node: Node, x: Value) -> Value:
 @op("isinf")
 def is_infinite(node: Node, x: Value) -> Value:
     return ir.apply("abs", x if x.dtype in FLOATS else x.cast(F32)).eq(math.inf)
+
+
+@op("isfinite")
+def is_finite(node: Node, x: Value) -> Value:
+    return x.eq(x) & ~is_infinite(node, x)
+
+
+@op("addcmul")
+def add_product(node: Node, x: Value, a: Value, b: Value, value: Argument = 1) -> Value:
+    return node.operand(x) + _scaled(node, a, value) * node.operand(b)
+
+
+@op("outer")
+def outer(node: Node, a: Value, b: Value) -> Value:
+    return ir.unsqueeze(node.operand(a), 1) * node.operand(b)
+
+
+@op("atan2")
+def angle(node: Node, rise: Value, run: Value) -> Value:
+    y, x = node.operand(rise), node.operand(run)
+    up, across = ir.apply("abs", y), ir.apply("abs", x)
+    slope = ir.where(up.eq(across), (up > 0).cast(y.dtype), up / across)  # two zeros, or two infinities, have no ratio
+    turn = ir.apply("atan", slope)
+    turn = ir.where(_has_sign(x), math.pi - turn, turn)
+    return ir.where(_has_sign(y), -turn, turn)
+
+
+def _has_sign(x: Value) -> Value:
+    """True also for a negative zero."""
+    return ir.bitcast(x, I64 if x.dtype == F64 else I32) < 0

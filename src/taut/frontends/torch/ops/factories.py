@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from taut import ir
+from taut.errors import UnsupportedError
 from taut.frontends.torch.registry import Aliasing, Argument, Node, Scalar, convert, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dims import Expr
-from taut.ir.dtypes import F64, DType
+from taut.ir.dtypes import F64, FLOATS, DType
 
 
 @op("full")
@@ -96,3 +97,16 @@ def _triangle(upper: bool) -> Callable[..., Value]:
 
 op("triu")(_triangle(upper=True))
 op("tril")(_triangle(upper=False))
+
+
+@op("eye eye.m")
+def eye(node: Node, rows: Dim, columns: Dim | None = None, dtype: DType | None = None) -> Value:
+    return ir.unsqueeze(ir.iota(rows), 1).eq(ir.iota(rows if columns is None else columns))
+
+
+@op("linspace")
+def linspace(node: Node, start: Scalar, end: Scalar, count: Dim, dtype: DType | None = None) -> Value:
+    if node.dtype not in FLOATS:
+        raise UnsupportedError("it rounds to integers. Give it a floating-point type.")
+    first, last = convert(start, F64), convert(end, F64)
+    return first + (last - first) * ir.iota(count).cast(F64) / dims.maximum(count - 1, 1)

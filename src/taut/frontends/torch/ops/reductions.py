@@ -134,3 +134,13 @@ def sort(node: Node, x: Value, dim: int = -1, descending: bool = False, stable: 
 @op("argsort")
 def argsort(node: Node, x: Value, dim: int = -1, descending: bool = False) -> Value:
     return ir.argsort(x, dim, descending)
+
+
+@op("logsumexp")
+def log_sum_exp(node: Node, x: Value, dim: Axes, keepdim: bool = False) -> Value:
+    def reduce(wide: Value, axes: list[int]) -> Value:
+        peak = ir.reduce("max", wide, axes)
+        peak = ir.where(ir.apply("abs", peak).eq(math.inf), 0, peak)
+        return peak + ir.apply("log", ir.reduce("add", ir.apply("exp", wide - peak), axes))
+
+    return _over(node.operand(x), dim, keepdim, reduce)

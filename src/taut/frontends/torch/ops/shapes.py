@@ -195,8 +195,17 @@ def flip(node: Node, x: Value, axes: Sequence[int]) -> Value:
     return x
 
 
-@op("repeat")
+@op("repeat_interleave.self_int")
+def repeat_each(node: Node, x: Value, count: Dim, dim: int | None = None, output_size: Dim | None = None) -> Value:
+    x, axis = (x.reshape((x.size,)), 0) if dim is None else (x, ir.normal_axis(dim, x.rank))
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    spread = ir.broadcast(ir.unsqueeze(x, axis + 1), (*before, length, count, *after))
+    return spread.reshape((*before, length * count, *after))
+
+
+@op("repeat tile")
 def repeat(node: Node, x: Value, counts: Sequence[Dim]) -> Value:
+    counts = [*[1] * (x.rank - len(counts)), *counts]
     pairs = list(zip(counts, ir.with_rank(x, len(counts)).shape, strict=True))
     spread = x.reshape([size for _, length in pairs for size in (1, length)])
     return ir.broadcast(spread, [size for pair in pairs for size in pair]).reshape([a * b for a, b in pairs])
