@@ -34,5 +34,6 @@ NODES = Limit("TAUT_MAX_NODES", 500_000, "nodes")
 NESTING = Limit("TAUT_MAX_NESTING", 24, "levels of subgraphs and functions")
 # For one constant that the file describes without holding it, such as a sparse one.
 CONSTANT_BYTES = Limit("TAUT_MAX_CONSTANT_BYTES", 1 << 31, "bytes")
+WORKSPACE_BYTES = Limit("TAUT_MAX_WORKSPACE_BYTES", 1 << 36, "bytes")
 # A loop is unrolled only when its shapes, or the length of a sequence, change from turn to turn.
 UNROLLED_TURNS = Limit("TAUT_MAX_UNROLLED_TURNS", 4096, "unrolled turns")

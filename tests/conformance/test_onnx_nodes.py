@@ -1,9 +1,7 @@
 """ONNX's node tests, through the importer and the interpreter."""
 
-import numpy as np
 import pytest
 from support import node_cases
-from support.onnx_models import run_onnxruntime
 
 from taut.errors import UnsupportedError
 from taut.frontends.onnx import read
@@ -42,12 +40,7 @@ def test_refusals_name_the_operator_or_the_type(outcomes):
 def test_cases_with_inexact_expectations_agree_with_a_better_oracle(name):
     (case,) = node_cases.cases(f"^{name}$")
     feeds, _ = next(case.examples())
-    if "dft" in name:
-        exact = np.fft.ifft(feeds["x"].astype(np.float64) @ [1, 1j], axis=1)
-        expected = [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
-    else:
-        expected = run_onnxruntime(case.model, feeds)
-    case.check(node_cases.results(case, feeds), expected)
+    case.check(node_cases.results(case, feeds), node_cases.better_expectation(case))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import platformdirs
 from onnx import numpy_helper
-from support.onnx_models import assert_same
+from support.onnx_models import assert_same, run_onnxruntime
 
 from taut.errors import UnsupportedError
 from taut.frontends.onnx import read
@@ -68,6 +68,15 @@ def interpret(case):
     """Raises `UnsupportedError` for a refusal, and `AssertionError` for a wrong answer."""
     for feeds, expected in case.examples():
         case.check(results(case, feeds), expected)
+
+
+def better_expectation(case):
+    """For one of `INEXACT_EXPECTATIONS`."""
+    feeds, _ = next(case.examples())
+    if "dft" not in case.name:
+        return run_onnxruntime(case.model, feeds)
+    exact = np.fft.ifft(feeds["x"].astype(np.float64) @ [1, 1j], axis=1)
+    return [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
 
 
 def results(case, feeds):

@@ -117,7 +117,7 @@ TAUT_INLINE void taut_attend_block(const taut_attention *shape, const taut_head 
             total[v] = vf_add(total[v], weight);
         }
     }
-    TAUT_EACH(v, vectors) vf_store(scales + v * TAUT_LANES, vf_div(vf_splat(1.0f), total[v]), TAUT_LANES);
+    TAUT_EACH(v, vectors) vf_store(scales + v * TAUT_LANES, vf_div(vf_splat(1.0f), shape->keys ? total[v] : vf_splat(1.0f)), TAUT_LANES);
 
     TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < head->queries; query += shape->query_rows)
         taut_weigh_all_values(shape, head, scores + query, block, scales + query, shape->query_rows, vectors,
@@ -142,7 +142,7 @@ TAUT_INLINE void taut_attend_one(const taut_attention *shape, const taut_head *h
         vf_store(scores + key, weight, keys - key);
         total = vf_add(total, vf_select(vm_first(keys - key), weight, vf_splat(0.0f)));
     }
-    const float scale = 1.0f / vf_add_lanes(total);
+    const float scale = shape->keys ? 1.0f / vf_add_lanes(total) : 1.0f;  // an empty sum is 0
     const int vectors = (int)taut_max(taut_min(shape->value_depth / TAUT_LANES, 8), 1);
     taut_weigh_all_values(shape, head, scores, 1, &scale, 1, vectors, 1, head->out);
 }

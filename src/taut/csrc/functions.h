@@ -71,25 +71,26 @@ TAUT_INLINE vf vf_log(vf x) {
     return vf_select(vf_le(x, vf_splat(0.0f)), at_most_zero, vf_select(vf_lt(x, vf_splat(INFINITY)), usual, x));
 }
 
-// An odd function that reaches 1 at `limit`: x P(x^2) / Q(x^2). It is exactly 1 from there on and never above it.
-TAUT_INLINE vf vf_odd_ratio(vf x, float limit, const float *above, const float *below, int count) {
-    const vf square = vf_mul(x, x);
-    const vf ratio = vf_mul(x, vf_div(vf_polynomial(square, above, count), vf_polynomial(square, below, count)));
-    return vf_clamp(vf_select(vf_le(vf_splat(limit * limit), square), x, ratio), -1.0f, 1.0f);
-}
-
-// Within 7 ULP.
+// Within 7 ULP. x P(x^2) / Q(x^2), which is exactly 1 from `limit` on and never above it.
 TAUT_INLINE vf vf_tanh(vf x) {
     static const float above[] = {1.33191165e-08f, 2.0583517e-05f, 0.0034940368f, 0.1337972f, 1.0f};
     static const float below[] = {7.762039e-07f, 0.00032830966f, 0.025871081f, 0.46713036f, 1.0f};
-    return vf_odd_ratio(x, 9.02f, above, below, 5);
+    const float limit = 9.02f;
+    const vf square = vf_mul(x, x);
+    const vf ratio = vf_mul(x, vf_div(TAUT_POLYNOMIAL(square, above), TAUT_POLYNOMIAL(square, below)));
+    return vf_clamp(vf_select(vf_le(vf_splat(limit * limit), square), x, ratio), -1.0f, 1.0f);
 }
 
-// Within 8 ULP.
+// Within 6 ULP, and 2 ULP beyond |x| = 2, where GELU takes 1 + erf(x) and little is left.
+// erfc(x) = (1 + x P(x))^-8, after Abramowitz and Stegun 7.1.28. Squaring without the 1 keeps small results accurate.
 TAUT_INLINE vf vf_erf(vf x) {
-    static const float above[] = {2.041974e-06f, 0.0002848083f, 0.0037795939f, 0.05279024f, 0.19078347f, 1.1283791f};
-    static const float below[] = {3.8004095e-05f, 0.0011652091f, 0.014997407f, 0.11425737f, 0.5024102f, 1.0f};
-    return vf_odd_ratio(x, 3.93f, above, below, 6);
+    static const float series[] = {4.669642e-06f, -3.26901e-06f, 3.165547e-05f, 0.00026286146f, 0.0013281492f,
+                                   0.0033740147f, 0.0245422f,    0.08952441f,   0.1410474f};
+    const vf size = vf_at_most(vf_abs(x), vf_splat(4.0f));
+    vf excess = vf_mul(size, TAUT_POLYNOMIAL(size, series));
+    TAUT_EACH(squaring, 3) excess = vf_fma(excess, excess, vf_add(excess, excess));
+    const vf result = vf_div(excess, vf_add(excess, vf_splat(1.0f)));
+    return vf_from_bits(vi_or(vf_bits(result), vi_and(vf_bits(x), vi_splat(INT32_MIN))));
 }
 
 #endif

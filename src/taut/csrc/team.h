@@ -84,6 +84,14 @@ static inline void taut_barrier(const taut_thread *thread) {
 #endif
 }
 
+// Whether a loop may take another turn. After an error its count and condition mean nothing, and it might never end.
+// Threads that share the loop call this just after a barrier, and meet again so that they all get one answer.
+TAUT_INLINE bool taut_may_go_on(const taut_thread *thread, bool shared) {
+    const bool well = thread->team->status == TAUT_OK;
+    if (shared) taut_barrier(thread);
+    return well;
+}
+
 // How many threads to ask for, when the caller wants `wanted` or with 0 leaves it to OpenMP.
 TAUT_INLINE int taut_team_size(int wanted) {
 #if TAUT_OPENMP

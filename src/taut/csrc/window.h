@@ -8,9 +8,9 @@
 
 typedef enum { TAUT_DEPTHWISE, TAUT_SUM_POOL, TAUT_MAX_POOL } taut_window_function;
 
-TAUT_INLINE taut_sum taut_window_weights(const taut_kernel *kernel, const void *from) {
+TAUT_INLINE taut_sum taut_window_weights(const taut_kernel *kernel, const void *from, ptrdiff_t count) {
     if (kernel->encoding == TAUT_I8) return (taut_sum){.i = vi_load_int8(from, TAUT_LANES)};
-    return (taut_sum){.f = taut_load_weights(kernel->encoding, from, TAUT_LANES)};
+    return (taut_sum){.f = taut_load_weights(kernel->encoding, from, count)};
 }
 
 TAUT_INLINE void taut_window_term(const taut_kernel *kernel, taut_window_function function, const void *a,
@@ -36,7 +36,9 @@ TAUT_INLINE void taut_window(const taut_kernel *kernel, taut_window_function fun
             const char *run = (const char *)a + at + k * kernel->depth.stride;
             taut_sum weights[TAUT_MOST_UNROLL];
             if (function == TAUT_DEPTHWISE) {
-                TAUT_EACH(turn, kernel->unroll) weights[turn] = taut_window_weights(kernel, row + turn * kernel->row_stride);
+                TAUT_EACH(turn, kernel->unroll) {
+                    weights[turn] = taut_window_weights(kernel, row + turn * kernel->row_stride, count);
+                }
                 row += kernel->unroll * kernel->row_stride;
             }
             // Position by position, so that neighbours share their loads and few are alive at once.

@@ -106,12 +106,17 @@ class _Emitter:
                         with block.open(header) as inner:
                             self.body(step, body, inner, give_up)
                 case Repeat():
-                    turn = self.symbols[step.turn] = self.names.unique("turn")
-                    going = f" && *({self.pointer(step.condition)})" if step.condition else ""
-                    with block.open(
-                        f"for (ptrdiff_t {turn} = 0; {turn} < {self.dim(step.count)}{going}; {turn}++)"
-                    ) as inner:
-                        self.body(step, step.body, inner, give_up)
+                    self.repeat(step, block, give_up)
+
+    def repeat(self, step: Repeat, block: Block, give_up: str) -> None:
+        turn = self.symbols[step.turn] = self.names.unique("turn")
+        going = [f"{turn} < {self.dim(step.count)}"]
+        if step.condition:
+            going.append(f"*({self.pointer(step.condition)})")
+        if step.condition or set(dims.symbols(step.count)) - set(self.plan.dims):
+            going.append(f"taut_may_go_on(thread, {'true' if step.parallel else 'false'})")
+        with block.open(f"for (ptrdiff_t {turn} = 0; {' && '.join(going)}; {turn}++)") as inner:
+            self.body(step, step.body, inner, give_up)
 
     def body(self, owner: Step, steps: Sequence[Step], block: Block, give_up: str) -> None:
         if owner.parallel:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 
 from taut.emit import text
 from taut.ir import Dim, dims
@@ -48,6 +49,7 @@ class Function:
         self.headers: set[str] = set()
         self.sizes: dict[str, None] = {}  # the symbols that it has spelled, in order
         self.pointers: dict[str, Access] = {}
+        self.serials = count()  # for its variables
         self.thread = "thread" if step.parallel else "&TAUT_ALONE"
 
     def dim(self, size: Dim) -> str:

@@ -96,12 +96,7 @@ class _LoopWriter(TermWriter):
         target = f"{self.function.pointer('out', step.out)}[{' + '.join(self.offset(place, block)) or 0}]"
         value = self.value(step.result, block, False)
         if step.combine:
-            function = (
-                {"add": "or", "mul": "and"}.get(step.combine, step.combine)
-                if place.dtype == dtypes.BOOL
-                else step.combine
-            )
-            value = scalar_ops.apply(function, place.dtype, place.dtype, [target, value])
+            value = scalar_ops.apply(step.combine, place.dtype, place.dtype, [target, value])
         block.add(f"{target} = {value};")
 
     @contextmanager

@@ -73,6 +73,8 @@ def _cast(operand: str, source: DType, result: DType) -> str:
 
 
 def _bitcast(operand: str, source: DType, result: DType) -> str:
+    if result == BOOL:
+        return _cast(operand, source, result)
     if source in (F32, F64):
         operand = f"taut_{_SHORT_NAMES[source]}_bits({operand})"
     if result in (F32, F64):

@@ -1,7 +1,6 @@
 """Writing terms as statements. Each goes to the outermost block that it can, once, as a scalar if it can be one."""
 
 from collections.abc import Sequence
-from itertools import count
 
 from taut.emit import scalar_ops, text, vector_ops
 from taut.emit.function import Block, Function
@@ -24,7 +23,6 @@ class TermWriter:
         self.function, self.operands, self.indices, self.vector_axis = function, operands, indices, vector_axis
         self.axes = axes_read(walk(*roots), operands, reduced)
         self.lanes = "TAUT_LANES"  # how many are real, in the vector at hand
-        self._serial = count()
 
     def is_vector(self, term: Term) -> bool:
         return self.vector_axis in self.axes[term]
@@ -42,7 +40,7 @@ class TermWriter:
             block.add(f"{pointer}[{' + '.join(offset) or 0}] = {value};")
 
     def declare(self, term: Term, block: Block, value: str, vector: bool, qualifier: str = "const ") -> str:
-        name = f"{'v' if vector else 's'}{next(self._serial)}"
+        name = f"{'v' if vector else 's'}{next(self.function.serials)}"
         block.add(f"{qualifier}{vector_ops.kind(term.dtype) if vector else text.c_type(term.dtype)} {name} = {value};")
         return name
 
@@ -50,7 +48,7 @@ class TermWriter:
         """Of a load or a pick. An index outside its axis ends the step."""
         parts = self.function.offset(self.operands[term.slot].strides, self.indices)
         for index, (size, stride) in zip(term.operands, term.axes, strict=True):
-            value, name = self.value(index, block, False), f"at{next(self._serial)}"
+            value, name = self.value(index, block, False), f"at{next(self.function.serials)}"
             signedness = "signed" if index.dtype.kind == "i" else "unsigned"
             home = block.outermost_with(self.axes[index])
             home.add(f"const ptrdiff_t {name} = taut_index_{signedness}({value}, {self.function.dim(size)});")

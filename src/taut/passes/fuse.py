@@ -77,6 +77,7 @@ def _with_epilogue(graph: Graph, product: Node, taken: dict[Node, _Group]) -> li
     members: list[Node] = []
     best = 1
     waiting = [(product.serial, product)]  # the users of members that are not yet members
+    seen = {product}
     while waiting and len(members) < _LARGEST_GROUP:
         _, node = heapq.heappop(waiting)
         fits = node.op == "map" and node not in taken and node.output.shape == product.output.shape
@@ -89,7 +90,8 @@ def _with_epilogue(graph: Graph, product: Node, taken: dict[Node, _Group]) -> li
         if None in users:
             break
         for user in users:
-            if user and (user.serial, user) not in waiting:
+            if user and user not in seen:
+                seen.add(user)
                 heapq.heappush(waiting, (user.serial, user))
     return members[:best]
 

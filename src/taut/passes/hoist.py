@@ -6,7 +6,7 @@ import numpy as np
 
 from taut import ir
 from taut.ir import Dim, Graph, Node, Shape, Value, dims
-from taut.ir.rewrite import Rule, copy_node, rewrite
+from taut.ir.rewrite import Rule, rewrite
 from taut.passes.fuse import PRODUCTS, fits_in_lanes
 
 _MOST_VIEWS = 8
@@ -40,9 +40,10 @@ def _rule(graph: Graph) -> Rule:
 def _hoist(node: Node, inputs: Sequence[Value], main: int, views_left: int) -> Value:
     view = inputs[main].made_by("reshape", "transpose")
     if view and views_left:
-        earlier = [before for value in inputs if (before := _undo(view, value))]
+        earlier = [before for value in inputs if (before := _undo(view, value)) is not None]
         if len(earlier) == len(inputs):
-            return copy_node(view, [_hoist(node, earlier, main, views_left - 1)])[0]
+            result = _hoist(node, earlier, main, views_left - 1)
+            return result.reshape(view.attrs["to"]) if view.op == "reshape" else result.transpose(view.attrs["order"])
     if node.kind in ("cast", "bitcast"):
         return (ir.cast if node.kind == "cast" else ir.bitcast)(inputs[0], node.output.dtype)
     return ir.where(*inputs) if node.kind == "where" else ir.apply(node.kind, *inputs)

@@ -33,7 +33,7 @@ def round_weights(graph: Graph, dtype: DType) -> Graph:
         if node.op in ("matmul", "conv") and inputs[1].data is not None and inputs[1].dtype in (F32, *HALVES):
             return copy_node(node, [inputs[0], narrow(inputs[1], node)])
         table = inputs[0] if node.op == "gather" else None
-        if table and table.dtype == F32 and table.data is not None and table.data.size >= _SMALLEST_TABLE:
+        if table is not None and table.dtype == F32 and table.data is not None and table.data.size >= _SMALLEST_TABLE:
             return ir.gather(narrow(table, node), inputs[1:], node.attrs["axes"]).cast(F32)
         return None
 

@@ -22,6 +22,7 @@ class Buffer:
     space: Space = "workspace"
     position: int = 0  # which input or output it is, or its byte offset in any other space
     data: np.ndarray | None = None  # of weights
+    elements: Dim = 0  # at the dimensions of one run, which is all the room that an output has
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ def dense(
 ) -> Access:
     """A new buffer that holds just this tensor."""
     elements = min(dims.upper(dims.product(shape)), dims.upper(dims.product(map(dims.upper, shape))))
-    return Access(Buffer(dtype, max(elements, 0) * dtype.itemsize, space, position), shape, dense_strides(shape, order))
+    buffer = Buffer(dtype, max(elements, 0) * dtype.itemsize, space, position, elements=dims.product(shape))
+    return Access(buffer, shape, dense_strides(shape, order))
 
 
 def stored(data: np.ndarray) -> Access:

@@ -1,5 +1,8 @@
 """Packing tensors with known lifetimes into one block of memory."""
 
+import heapq
+import math
+from bisect import bisect_left, insort
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -35,16 +38,21 @@ _ORDERS: tuple[Callable[[Request], tuple[int, ...]], ...] = (
     lambda r: (-r.last, -r.nbytes),
 )
 _PROMOTIONS = 12
+# One try takes a step for each pair that is alive together. This keeps all the tries to a few seconds.
+_MOST_STEPS = 2_000_000
 
 
 def pack(requests: Sequence[Request]) -> tuple[list[int], int]:
     """An offset for each request, and the size of the whole."""
     requests = [request._replace(nbytes=align(request.nbytes)) for request in requests]
+    promotions = min(_PROMOTIONS, _MOST_STEPS // (len(_ORDERS) * _count_pairs(requests) + 1))
+    if not promotions:
+        return _pack_in_one_sweep(requests)
     neighbours, floor = _neighbours(requests), peak_bytes(requests)
     best: tuple[list[int], int] | None = None
     for key in _ORDERS:
         order = sorted(range(len(requests)), key=lambda i: key(requests[i]))
-        for _ in range(_PROMOTIONS):
+        for _ in range(promotions):
             offsets = _first_fit(requests, neighbours, order)
             ends = [offset + request.nbytes for offset, request in zip(offsets, requests, strict=True)]
             if best is None or max(ends, default=0) < best[1]:
@@ -56,6 +64,27 @@ def pack(requests: Sequence[Request]) -> tuple[list[int], int]:
             order.sort(key=lambda i: ends[i] < top)
     assert best
     return best
+
+
+def _count_pairs(requests: Sequence[Request]) -> int:
+    lasts = sorted(request.last for request in requests)
+    return math.comb(len(requests), 2) - sum(bisect_left(lasts, request.first) for request in requests)
+
+
+def _pack_in_one_sweep(requests: Sequence[Request]) -> tuple[list[int], int]:
+    """In order of time, each takes the smallest free block that holds it. Less tight, but quick for any crowd."""
+    offsets, top = [0] * len(requests), 0
+    free: list[tuple[int, int]] = []  # size and offset
+    taken: list[tuple[int, tuple[int, int]]] = []  # until when, and the block
+    for i in sorted(range(len(requests)), key=lambda i: requests[i].first):
+        nbytes, first, last = requests[i]
+        while taken and taken[0][0] < first:
+            insort(free, heapq.heappop(taken)[1])
+        at = bisect_left(free, (nbytes, 0))
+        size, offsets[i] = free.pop(at) if at < len(free) else (nbytes, top)
+        top = max(top, offsets[i] + size)
+        heapq.heappush(taken, (last, (size, offsets[i])))
+    return offsets, top
 
 
 def _neighbours(requests: Sequence[Request]) -> list[list[int]]:

@@ -3,7 +3,7 @@
 A value is written straight into whatever would otherwise copy it: an output, a concatenation or a padded image.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -41,7 +41,8 @@ class Layout:
         self, graph: Graph, results: Mapping[Value, Access], is_defined: Callable[[dims.Symbol], bool]
     ) -> None:
         self._users = graph.users
-        self._places = dict(results)
+        # Shapes that only a run-time check makes equal may still differ when the value is written.
+        self._places = {value: place for value, place in results.items() if value.shape == place.shape}
         self._starts: dict[Node, dict[Value, list[Dim]]] = {}
         self._is_defined = is_defined
 
@@ -76,8 +77,11 @@ class Layout:
             if user.op in ("concat", "pad"):
                 if user not in self._starts:
                     self._starts[user] = dict(part_starts(user))
-                if value in self._starts[user]:
-                    return self.place(user.output, order, depth + 1).region(self._starts[user][value], value.shape)
+                starts = self._starts[user].get(value)
+                if starts is not None and self._surely_fits(value, starts, user.output):
+                    return self.place(user.output, order, depth + 1).region(starts, value.shape)
+                continue
+            if value.size != user.output.size:
                 continue
             seen = dense(value.dtype, value.shape, order).view(user)
             further = self._inside_user(user.output, seen.order if seen else tuple(range(user.output.rank)), depth + 1)
@@ -86,6 +90,13 @@ class Layout:
             if further and (back := further.reshape(value.shape)):
                 return back
         return None
+
+    def _surely_fits(self, part: Value, starts: Sequence[Dim], whole: Value) -> bool:
+        """A part is written before the run-time checks of the whole, so it cannot rely on them."""
+        return all(map(self._is_defined, dims.symbols(*starts))) and all(
+            dims.surely_at_most(0, start) and dims.surely_at_most(start + size, room)
+            for start, size, room in zip(starts, part.shape, whole.shape, strict=True)
+        )
 
     def _is_sized(self, value: Value) -> bool:
         return all(map(self._is_defined, dims.symbols(*value.shape)))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from taut.ir import dims
 from taut.plan.access import Buffer
 from taut.plan.steps import Branch, Kernel, Loops, Repeat, Step
 
@@ -64,7 +65,10 @@ def find_tenants(steps: list[Step], write_backs: Sequence[Kernel]) -> list[Tenan
 
 def _may_move_in(dying: Tenant, result: Tenant, step: Kernel) -> bool:
     """The caller's memory may be unaligned, so it is used for other tensors only to save a copy."""
-    return not result.home or (isinstance(step, Loops) and step.is_copy and dying.nbytes <= result.nbytes)
+    if not result.home:
+        return True
+    fits = (dims.surely_at_most(buffer.elements, result.home.elements) for buffer in dying.buffers)
+    return isinstance(step, Loops) and step.is_copy and all(fits)
 
 
 def _drop_idle_copies(steps: list[Step], tenants: dict[Buffer, Tenant]) -> None:

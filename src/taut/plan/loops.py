@@ -6,7 +6,7 @@ from taut.ir import dims, dtypes
 from taut.plan.access import Access, regroup
 from taut.plan.machine import Machine
 from taut.plan.steps import Loops, spell_shape
-from taut.plan.terms import Formula, Term, axes_read, walk
+from taut.plan.terms import Formula, Term, axes_read, combiner, walk
 
 _SCALAR_CALL_COST = 3  # libm, against the vector form of the same function
 _LOOP_COST = 4
@@ -53,7 +53,7 @@ def plan_scatter(machine: Machine, formula: Formula, result: Term, place: Term, 
         operands=operands,
         result=result,
         place=place,
-        combine=combine,
+        combine=combine and combiner(combine, place.dtype),
         overwrites=True,
         cycles=dims.upper(dims.product(out.shape)) * _LOOP_COST,
         stack_bytes=machine.frame_bytes(walk(result, place), len(operands)),

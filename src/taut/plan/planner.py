@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from taut import limits
 from taut.errors import LimitError
 from taut.ir import Dim, Module, dims
 from taut.ir.dims import Symbol
 from taut.plan import arena
-from taut.plan.access import Access, dense
+from taut.plan.access import Access, Buffer, dense
 from taut.plan.barriers import place_barriers
 from taut.plan.lifetimes import find_tenants
 from taut.plan.lower import Context, lower
@@ -49,7 +50,8 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
     context = Context(machine, set(chosen))
     steps = lower(context, module.graph, [*inputs, *state], outputs, state)
     early = [s for s in steps if isinstance(s, Require) and set(dims.symbols(s.non_negative)) <= set(chosen)]
-    steps = [step for step in steps if not isinstance(step, Require) or step not in early]
+    checked_early = set(early)
+    steps = [step for step in steps if step not in checked_early]
     arena_bytes, peak_bytes = _place_tensors(steps, context)
     parallel = place_barriers(machine, steps)
 
@@ -60,6 +62,8 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
             f"layer {deepest.layers[0]!r} may need {deepest.stack_bytes - machine.max_stack} bytes more stack than "
             f"max_stack allows on {machine.target.name}. Raise --max-stack, or choose a target with narrower vectors."
         )
+    scratch_bytes = arena.align(max((kernel.scratch_bytes for kernel in kernels), default=0))
+    limits.WORKSPACE_BYTES.check(arena_bytes + scratch_bytes, "at its largest dimensions, the model's workspace")
     return Plan(
         steps=steps,
         dims=chosen,
@@ -68,7 +72,7 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
         state_bytes=state_bytes,
         arena_bytes=arena_bytes,
         peak_bytes=peak_bytes,
-        scratch_bytes=arena.align(max((kernel.scratch_bytes for kernel in kernels), default=0)),
+        scratch_bytes=scratch_bytes,
         stack_bytes=_FORWARD_BYTES + (deepest.stack_bytes if deepest else 0),
         parallel=parallel,
     )
@@ -81,9 +85,9 @@ def _place_tensors(steps: list[Step], context: Context) -> tuple[int, int]:
     offsets, arena_bytes = arena.pack(requests)
     offset_of = dict(zip(in_arena, offsets, strict=True))
     for tenant in tenants:
-        place = (tenant.home.space, tenant.home.position) if tenant.home else ("workspace", offset_of[tenant])
+        home = tenant.home or Buffer(tenant.buffers[0].dtype, tenant.nbytes, "workspace", offset_of[tenant])
         for buffer in tenant.buffers:
-            buffer.space, buffer.position = place  # type: ignore[assignment]
+            buffer.space, buffer.position = home.space, home.position
     return arena_bytes, arena.peak_bytes(requests)
 
 

@@ -5,18 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from taut.errors import LimitError
 from taut.ir import Dim, Node, Shape, dims
 from taut.ir.dtypes import F32
 from taut.plan.access import Access, channels_last, merge_axes, regroup, stored
 from taut.plan.machine import Machine
-from taut.plan.steps import Tiled
+from taut.plan.steps import Tiled, TileFunction
 from taut.plan.terms import Formula, Term
-from taut.plan.tiling import choose_tiles
+from taut.plan.tiling import choose_tiles, count_tiles
 from taut.weights.encodings import encoding_for
 from taut.weights.panels import PANEL
 
 # With no more channels than this, a convolution reads planes as well as it reads pixels.
 _FEW_CHANNELS = 4
+_MOST_TILES = 2**32 - 1  # csrc/grid.h counts them in 32 bits
 
 
 def is_channelwise(node: Node) -> bool:
@@ -55,6 +57,10 @@ def plan_product(
     else:
         step = _sliding(node, a, inputs[1] if node.op == "conv" else None, results, result)
     choose_tiles(machine, step)
+    if count_tiles(machine, step) > _MOST_TILES:
+        raise LimitError(
+            f"layer {node.layer!r} has more than {_MOST_TILES:,} tiles at its largest dimensions. Bound them lower."
+        )
     return step
 
 
@@ -85,18 +91,20 @@ def _sliding(node: Node, x: Access, w: Access | np.ndarray | None, results: Sequ
     if x.dtype.itemsize < 4 and not channelwise and runs[-1][1] != 1:
         runs.append((1, 1))
     if w is None:
-        function = "max_pool" if node.attrs["function"] == "max" else "sum_pool"
+        function: TileFunction = "max_pool" if node.attrs["function"] == "max" else "sum_pool"
         return _tiled(function, rows, runs, None, (), results, result)
 
     terms = dims.product(patch.shape)
-    by_term = w.transpose((*(axis + 1 for axis in order), 0)).reshape((terms, groups, columns))  # type: ignore[arg-type]
+    w = w.transpose((*(axis + 1 for axis in order), 0))
+    shape = (terms, groups, columns)
+    by_term = w.reshape(shape) if isinstance(w, Access) else w.reshape([dims.upper(size) for size in shape])
     assert by_term is not None
     matrices = by_term.transpose((1, 0, 2))
     return _tiled("depthwise" if channelwise else "dot", rows, runs, matrices, (rank - 1,), results, result)
 
 
 def _tiled(
-    function: str,
+    function: TileFunction,
     a: Access,
     runs: Sequence[tuple[Dim, Dim]],
     b: Access | np.ndarray | None,
@@ -121,7 +129,7 @@ def _tiled(
         sources.append(replace(matrices, shape=space, strides=tuple(batch.get(axis, 0) for axis in range(len(space)))))
     out, *rest = _three_axes([*results, *sources], sources[1] if b is not None else None)
     return Tiled(
-        function=function,  # type: ignore[arg-type]
+        function=function,
         encoding=encoding,
         out=out,
         operands=rest[: len(results) - 1],

@@ -12,6 +12,8 @@ from taut.plan.access import Access
 from taut.plan.terms import Term, walk
 from taut.weights.encodings import Encoding
 
+TileFunction = Literal["dot", "depthwise", "sum_pool", "max_pool"]
+
 
 @dataclass(eq=False, kw_only=True)
 class Step:
@@ -103,7 +105,7 @@ class Tiled(Kernel):
     """csrc/tile.h or window.h, then `result` on each sum. The axes are (*outer, y, x, n); the sources are a and b."""
 
     result: Term
-    function: Literal["dot", "depthwise", "sum_pool", "max_pool"]
+    function: TileFunction
     encoding: Encoding
     runs: Sequence[tuple[Dim, Dim]]  # the loops through `a` that make one sum: a count and a stride each
     packed: bool  # `b` is in panels; otherwise it is an activation, whose rows are `row_stride` apart

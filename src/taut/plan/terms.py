@@ -45,6 +45,11 @@ class Term:
         return 0 if self.kind in ("literal", "sum") else 16 if self.function in _COSTLY else 1
 
 
+def combiner(function: str, dtype: DType) -> str:
+    """The element-wise function behind a reduction. Booleans have no arithmetic: their sum is their largest."""
+    return {"add": "max", "mul": "min"}.get(function, function) if dtype == dtypes.BOOL else function
+
+
 def walk(*roots: Term) -> list[Term]:
     """Every term under `roots`, each once, operands first."""
     seen: dict[Term, None] = {}
@@ -112,7 +117,7 @@ class Formula:
                 term = Term("apply", dtype, tuple(map(term_of, node.inputs)), node.kind)
             elif node.op in ("reduce", "scan"):
                 kind: Literal["reduce", "scan"] = "reduce" if node.op == "reduce" else "scan"
-                term = Term(kind, dtype, (term_of(node.inputs[0]),), node.attrs["function"])
+                term = Term(kind, dtype, (term_of(node.inputs[0]),), combiner(node.attrs["function"], dtype))
             else:
                 term = Term("sum", dtype)
             terms[node.output] = term

@@ -1,5 +1,6 @@
 """Choosing a tile for a shape. The choice changes speed only: every tile gives the same bits."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,6 +38,13 @@ def choose_tiles(machine: Machine, step: Tiled) -> None:
     step.parallel = machine.worth_sharing(step.cycles)
     step.share_columns = step.function == "dot" and _weight_bytes(step) > _row_bytes(step)
     step.tiles = [_schedule(machine, step, replace(tile, unroll=_unroll(step, tile))) for tile in tiles]
+
+
+def count_tiles(machine: Machine, step: Tiled) -> int:
+    """At the largest dimensions."""
+    tile = step.tiles[0]
+    spans = (*(1,) * (len(step.out.shape) - 3), tile.high, tile.wide, tile.vectors * machine.target.lanes)
+    return math.prod(-(-dims.upper(size) // span) for size, span in zip(step.out.shape, spans, strict=True))
 
 
 def column_unit(step: Tiled, tile: Tile, lanes: int) -> int:

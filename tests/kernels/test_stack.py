@@ -1,0 +1,31 @@
+"""`Program.stack_bytes` against what the C compilers report."""
+
+import re
+
+import pytest
+from support import compiled, random_graphs
+from support.c_kernels import TARGETS
+from support.requirements import require_program
+
+
+def _frames(folder):
+    """Bytes by function, with a return address. gcc adds suffixes to the functions that it specialises."""
+    (report,) = folder.glob("*.su")
+    return {name: int(size) + 8 for name, size in re.findall(r":(\w+)[\w.]*\t(\d+)", report.read_text())}
+
+
+def _steps_of(folder, index):
+    forward = (folder / "programs.h").read_text().split("static void forward")[index + 1]
+    return re.findall(r"\bstep\d+", forward)
+
+
+@pytest.mark.parametrize("cc", ["gcc", "clang"])
+@pytest.mark.parametrize("target", TARGETS[:3])
+def test_the_stated_stack_covers_forward_and_its_deepest_step(target, cc, tmp_path):
+    modules = [family(seed) for family in (random_graphs.matmul, random_graphs.conv) for seed in range(3)]
+    modules += [random_graphs.attention(0), random_graphs.pool(0), random_graphs.tangle(0)]
+    programs = [compiled.translate(module, target) for module in modules]
+    compiled.build(programs, tmp_path, "-fstack-usage", "-fno-openmp", "-fPIC", cc=require_program(cc))
+    frames = _frames(tmp_path)
+    needs = [frames[f"forward{i}"] + max(map(frames.get, _steps_of(tmp_path, i))) for i in range(len(programs))]
+    assert [(need, p.stack_bytes) for need, p in zip(needs, programs, strict=True) if need > p.stack_bytes] == []

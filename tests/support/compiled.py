@@ -1,0 +1,153 @@
+"""Builds many modules with one call of the C compiler. Each keeps its own plan, and runs in its own process."""
+
+import io
+import math
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from support.c_kernels import CSRC
+
+from taut import compiler, ir, targets
+from taut.emit.program import Program
+from taut.errors import InputError
+from taut.ir import dims, dtypes, interpreter
+
+STRICT = ("-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-ffp-contract=off", "-fopenmp")
+SANITIZED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+_STEP = re.compile(r"^TAUT_STEP void (\w+)(\(.*?^\})", re.MULTILINE | re.DOTALL)
+_ENVIRONMENT = os.environ | {"ASAN_OPTIONS": "detect_leaks=0", "OMP_WAIT_POLICY": "passive"}
+_JUNK = b"\xff"  # NaN, or -1, wherever nothing has been written
+
+
+def module_of(body, *types, state=()):
+    """`body` takes a value for each (dtype, shape) and gives its outputs. The state comes last in both."""
+    inputs = [ir.parameter(*each) for each in (*types, *state)]
+    with ir.recording() as effects:
+        outputs = body(*inputs)
+    outputs = [outputs] if isinstance(outputs, ir.Value) else list(outputs)
+    taken, given = (
+        tuple(ir.Port(f"{stem}{i}", value.dtype, value.shape) for i, value in enumerate(values))
+        for stem, values in (("x", inputs), ("y", outputs[: len(outputs) - len(state)]))
+    )
+    graph = ir.Graph(tuple(inputs), tuple(outputs), tuple(effects))
+    return ir.Module(graph, taken[: len(types)], given, taken[len(types) :])
+
+
+def translate(module, target="native", **settings):
+    return compiler.translate(module, compiler.Settings(targets.resolve(target), **settings))
+
+
+@dataclass
+class Runner:
+    program: Program
+    command: list
+    state: bytes
+
+    def __call__(self, arrays, threads=1):
+        program = self.program
+        sizes = {
+            dims.as_symbol(dim): length
+            for port, array in zip(program.inputs, arrays, strict=True)
+            for dim, length in zip(port.shape, array.shape, strict=True)
+        }
+        chosen = {symbol: sizes[symbol] for symbol in program.dims}
+        if any(dims.evaluate(margin, chosen) < 0 for margin, _ in program.requirements):
+            raise InputError("a requirement is not met")
+        rooms = [
+            math.prod(dims.upper(dims.substitute(dim, chosen)) for dim in port.shape) * port.dtype.itemsize
+            for port in program.outputs
+        ]
+        given = [array.tobytes() for array in arrays]
+        buffers = [
+            np.array([*chosen.values()], np.int64).tobytes(),
+            program.weights.tobytes(),
+            _JUNK * (program.arena_bytes + threads * program.scratch_bytes),
+            self.state,
+            bytes(8 * len(program.measured)),
+            *given,
+            *(_JUNK * room for room in rooms),
+        ]
+        finished = subprocess.run(
+            [*self.command, str(threads), str(len(arrays)), str(len(rooms))],
+            input=b"".join(len(buffer).to_bytes(8, "little") + buffer for buffer in buffers),
+            capture_output=True,
+            env=_ENVIRONMENT,
+            timeout=60,
+        )
+        assert finished.returncode == 0, f"exit {finished.returncode}: {finished.stderr.decode()[:1500]}"
+        reply = io.BytesIO(finished.stdout)
+        if reply.read(1) != b"\0":
+            raise InputError("the program reported an error")
+        self.state, measured, *ports = (reply.read(len(buffer)) for buffer in buffers[3:])
+        assert ports[: len(given)] == given, "an input was written to"
+        chosen |= zip(program.measured, np.frombuffer(measured, np.int64).tolist(), strict=True)
+        shapes = [[dims.evaluate(dim, chosen) for dim in port.shape] for port in program.outputs]
+        return [
+            np.frombuffer(data, port.dtype, math.prod(shape)).reshape(shape)
+            for data, port, shape in zip(ports[len(given) :], program.outputs, shapes, strict=True)
+        ]
+
+
+def build(programs, folder, *flags, cc="cc"):
+    """A runner for each program. Equal steps are compiled once."""
+    includes, steps, forwards = {}, {}, []
+    for index, program in enumerate(programs):
+        includes |= dict.fromkeys(re.findall(r"^#include .*", program.code, re.MULTILINE))
+        names = {name: steps.setdefault(text, f"step{len(steps)}") for name, text in _STEP.findall(program.code)}
+        forward = program.code[program.code.rindex("static void forward(") :].replace("forward", f"forward{index}", 1)
+        forwards.append(re.sub(r"\w+(?=\()", lambda call, names=names: names.get(call[0], call[0]), forward))
+    table = ", ".join(f"forward{index}" for index in range(len(programs)))
+    definitions = (f"TAUT_STEP void {name}{text}" for text, name in steps.items())
+    lines = [*includes, *definitions, *forwards, f"static __typeof__(forward0) *const programs[] = {{{table}}};\n"]
+    (folder / "programs.h").write_text("\n".join(lines).replace('#include "taut/', '#include "'))
+    source, binary = Path(__file__).with_name("run_forward.c"), folder / "programs"
+    command = [cc, *STRICT, *programs[0].target.flags, *flags, f"-I{CSRC}", f"-I{folder}", source, "-lm", "-o", binary]
+    finished = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    assert finished.returncode == 0, "\n".join(re.findall(r".*error.*", finished.stderr)[:20])
+    return [Runner(program, [binary, str(i)], bytes(program.state_bytes)) for i, program in enumerate(programs)]
+
+
+def draw(rng, module, size_of):
+    """Random inputs. `size_of` picks the size of each bounded dimension."""
+    sizes = {symbol: size_of(symbol) for port in module.inputs for symbol in dims.symbols(*port.shape)}
+    return [random_array(rng, port.dtype, [dims.evaluate(dim, sizes) for dim in port.shape]) for port in module.inputs]
+
+
+def random_array(rng, dtype, shape):
+    if dtype in dtypes.FLOATS:
+        return rng.standard_normal(shape).astype(dtype)
+    return rng.integers(0, 2 if dtype == dtypes.BOOL else 256, shape).astype(dtype)
+
+
+def assert_close(actual, expected):
+    """Floats to 1e-4 of the largest element; anything else exactly."""
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if ours.dtype in dtypes.FLOATS:
+            ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+            np.testing.assert_allclose(ours, theirs, 0, 1e-4 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0.01))
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def compare_with_interpreter(module, runner, calls):
+    """State runs on from call to call. Where the program uses threads, 2 and 3 must give the bits of 1."""
+    state = [np.zeros(port.shape, port.dtype) for port in module.state]
+    for arrays in calls:
+        before = runner.state
+        try:
+            results = interpreter.run(module.graph, [*arrays, *state])
+        except InputError:
+            for threads in (1, 3):
+                np.testing.assert_raises(InputError, runner, arrays, threads)
+            continue
+        expected, state = results[: len(module.outputs)], results[len(module.outputs) :]
+        actual = runner(arrays)
+        assert_close(actual, expected)
+        for threads in (2, 3) if runner.program.parallel else ():
+            runner.state = before
+            assert [a.tobytes() for a in runner(arrays, threads)] == [a.tobytes() for a in actual], f"{threads} threads"

@@ -1,0 +1,81 @@
+"""ONNX's node tests as compiled C. `python -m support.operator_page`, run in tests/, writes docs/operators.md."""
+
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import onnx
+from support import compiled, node_cases
+
+from taut.errors import UnsupportedError
+from taut.frontends.onnx import read
+from taut.frontends.onnx.freezing import build_for
+
+PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+_BATCH = 500
+
+_INTRODUCTION = """# ONNX operators
+
+taut passes {passed:,} of the {total:,} node tests of onnx {version} that use the default domain and ordinary tensor types.
+Each is compiled to C and run. Only the inputs that decide shapes or axes are frozen, as in `taut.backend`.
+
+A *refused* test gets an error that names the operator or the type. An *inexact* test expects the rounding errors of the
+code that made it, so it is compared with another oracle. A test counts for each operator in its graph.
+`taut.backend` is ONNX's standard backend interface: `prepare`, `run_model`, `run_node` and `supports_device`.
+
+To write this page again, run `python -m support.operator_page` in `tests/`.
+
+| Operator | Passed | Refused | Inexact |
+|---|--:|--:|--:|
+"""
+
+
+def run_cases(cases, folder, target="native"):
+    """By name: "passed", "refused", "inexact", or what went wrong."""
+    verdicts, jobs = {}, []
+    for case in cases:
+        try:
+            for feeds, expected in case.examples():
+                program = compiled.translate(build_for(read(case.model), feeds), target)
+                jobs.append((case, program, [feeds[port.name] for port in program.inputs], expected))
+            verdicts[case.name] = "passed"
+        except UnsupportedError:
+            verdicts[case.name] = "refused"
+    for start in range(0, len(jobs), _BATCH):
+        batch = jobs[start : start + _BATCH]
+        runners = compiled.build([program for _, program, _, _ in batch], folder)
+        for (case, _, arrays, expected), runner in zip(batch, runners, strict=True):
+            try:
+                if case.name in node_cases.INEXACT_EXPECTATIONS:
+                    verdicts[case.name] = "inexact"
+                    expected = node_cases.better_expectation(case)
+                case.check(runner(arrays), expected)
+            except AssertionError as error:
+                verdicts[case.name] = " ".join(str(error).split())[:300]
+    return verdicts
+
+
+def wrong(verdicts):
+    return {name: why for name, why in verdicts.items() if why not in ("passed", "refused", "inexact")}
+
+
+def render(verdicts):
+    tallies = defaultdict(Counter)
+    for case in node_cases.cases():
+        for operator in {node.op_type for node in case.model.graph.node}:
+            tallies[operator][verdicts[case.name]] += 1
+    rows = [
+        f"| {operator} | {tally['passed']} | {tally['refused'] or ''} | {tally['inexact'] or ''} |\n"
+        for operator, tally in sorted(tallies.items())
+    ]
+    passed = Counter(verdicts.values())["passed"]
+    return _INTRODUCTION.format(passed=passed, total=len(verdicts), version=onnx.__version__) + "".join(rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        results = run_cases(node_cases.cases(), Path(scratch), *sys.argv[1:])
+    if failures := wrong(results):
+        sys.exit("\n".join(f"{name}: {why}" for name, why in failures.items()))
+    PAGE.write_text(render(results))
