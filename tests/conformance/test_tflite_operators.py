@@ -355,3 +355,54 @@ def test_lstm_keeps_its_state_between_calls(once, kind, time_major):
     fields = {"fusedActivationFunction": 4, "cellClip": 0.8, "timeMajor": time_major}
     y = Tensor("float32")
     once.check("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, y, "UnidirectionalSequenceLSTM", calls=3, **fields)
+
+
+def test_the_remaining_integer_and_logical_operators(once):
+    x, y, flags = Tensor("int32", (3, 4)), Tensor("int32"), Tensor("bool", (3, 4))
+    once.check("LOGICAL_AND", [flags, Tensor("bool", (4,))], Tensor("bool"))
+    once.check("LOGICAL_NOT", [flags], Tensor("bool"))
+    once.check("REDUCE_ALL", [flags, ints([0])], Tensor("bool"), "Reducer")
+    once.check("BITWISE_XOR", [x, ints([5, -1, 0, 2])], y)
+    once.check("RIGHT_SHIFT", [ints([50, -9, 0, 7]), x], y)
+    once.check("PADV2", [x, ints([[1, 0], [2, 1]]), ints(9)], y)
+    once.check("RANK", [x], y)
+    once.check("BROADCAST_ARGS", [ints([3, 1, 2]), ints([4, 1])], y)
+
+
+def test_dynamic_range_with_one_scale(make):
+    x, y = Tensor("float32", (2, 9, 8, 6)), Tensor("float32")
+    make.check("CONV_2D", [x, *make.weights("hybrid", x, (8, 3, 2, 6), 0, False)], y, "Conv2D", **sliding(make.rng))
+    # With two batch axes, LiteRT's reference kernel gives later rows the wrong scales.
+    x = Tensor("float32", (9, 8, 6))
+    w, _ = make.weights("hybrid", x, (6, 5), per_channel=False)
+    make.check("BATCH_MATMUL", [x, w], y, "BatchMatMul", asymmetricQuantizeInputs=bool(make.rng.integers(2)))
+
+
+def test_int16_convolution_with_an_int32_bias(make):
+    x = make.tensor("int16", (1, 9, 8, 6))
+    w, bias = make.weights("int8", x, (8, 3, 2, 6))
+    make.check("CONV_2D", [x, w, bias], make.tensor("int16"), "Conv2D", quantizedBiasType=2, **sliding(make.rng))
+
+
+def test_int4_weights(make):
+    x = make.tensor("int8", (30, 8))
+    w = constant(random_array(make.rng, "int8", (6, 4)), scale=0.02)
+    w.dtype, w.shape = "int4", (6, 8)
+    make.check("FULLY_CONNECTED", [x, w, None], make.tensor("int8"), "FullyConnected")
+
+
+@pytest.mark.parametrize("kind", ["uint8", "int16"])
+def test_rectifiers_of_other_types(make, kind):
+    make.check("RELU", [make.tensor(kind, (50_000,))], make.tensor(kind))
+    make.check("LEAKY_RELU", [make.tensor(kind, (50_000,))], make.tensor(kind), "LeakyRelu", alpha=0.1)
+
+
+@pytest.mark.parametrize("name", ["Add", "Mul"])
+def test_int16_arithmetic_shows_the_last_bits_of_its_multiplier(make, name):
+    inputs = [make.tensor("int16", (300, 1)), make.tensor("int16", (300,))]
+    make.check(name.upper(), inputs, make.tensor("int16", reach=8), name)
+
+
+def test_uint8_concatenation_converts_its_parts(make):
+    parts = [make.tensor("uint8", (500,)) for _ in range(2)]
+    make.check("CONCATENATION", parts, make.tensor("uint8"), "Concatenation")

@@ -13,7 +13,7 @@ from taut import ir
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.tflite.structure import OperatorDef, TensorDef
 from taut.ir import Dim, Value
-from taut.ir.dtypes import I8, U8, DType
+from taut.ir.dtypes import F32, I8, U8, DType
 from taut.nn.axes import along
 from taut.nn.quantization import Quantized, Rounding, flip_sign, quantize
 
@@ -37,7 +37,8 @@ class Slot:
         return U8 if self.is_shifted else np.dtype(self.declared.dtype)
 
     @property
-    def scale(self) -> np.float32:
+    def scale(self) -> float:
+        """LiteRT works out its multipliers in float64, and their last bits show in results."""
         return self.declared.scale
 
     @property
@@ -53,7 +54,9 @@ class Slot:
         """Real numbers, quantised if this tensor is."""
         if not self.is_quantized:
             return real.cast(self.dtype)
-        return quantize(real, ir.constant(self.scale), ir.constant(self.zero_point, self.dtype), Rounding.HALF_AWAY)
+        return quantize(
+            real, ir.constant(self.scale, F32), ir.constant(self.zero_point, self.dtype), Rounding.HALF_AWAY
+        )
 
 
 @dataclass(frozen=True)

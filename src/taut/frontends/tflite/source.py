@@ -73,7 +73,7 @@ def _declare(tensors: Sequence[TensorDef], kind: str) -> tuple[Declared, ...]:
         )
         parameters, quantization = tensor.parameters, None
         if parameters and parameters.scales.size == 1:
-            quantization = Quantization(float(tensor.scale), int(parameters.zero_points[0]))
+            quantization = Quantization(tensor.scale, int(parameters.zero_points[0]))
         declared[name] = Declared(name, np.dtype(tensor.dtype), shape, quantization)
     return tuple(declared.values())
 

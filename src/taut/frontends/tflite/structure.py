@@ -29,12 +29,12 @@ class TensorDef:
     is_variable: bool
 
     @property
-    def scale(self) -> np.float32:
+    def scale(self) -> float:
         if self.parameters is None:
             raise ModelError(f"tensor {self.name!r} has no scale")
         if self.parameters.scales.size > 1:
             raise UnsupportedError(f"tensor {self.name!r} has a scale for each channel, and only weights may")
-        return np.float32(self.parameters.scales[0])
+        return float(self.parameters.scales[0])
 
 
 @dataclass(frozen=True)

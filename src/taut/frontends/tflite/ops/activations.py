@@ -36,7 +36,7 @@ def _on_reals(operation: Operation, x: Tensor, function: Callable[[Value], Value
     result = operation.result
     if not result.is_quantized:
         return function(x.real())
-    zero_point, per_step = ir.constant(result.zero_point, result.dtype), np.float32(1) / result.scale
+    zero_point, per_step = ir.constant(result.zero_point, result.dtype), 1 / np.float32(result.scale)
     return _tabulated(
         x, lambda t: quantization.to_integers(function(t.real()) * per_step, zero_point, Rounding.HALF_AWAY)
     )
@@ -63,7 +63,7 @@ def relu(operation: Operation, x: Tensor) -> Value:
 
 @op("LEAKY_RELU")
 def leaky_relu(operation: Operation, x: Tensor) -> Value:
-    slope = np.float32(operation.option("alpha"))
+    slope = float(operation.option("alpha"))
     if not x.is_quantized:
         return activations.leaky_relu(x.value, slope)
     steps, scale = x.centred(), operation.result.scale
@@ -85,7 +85,7 @@ def hard_swish(operation: Operation, x: Tensor) -> Value:
     if not x.is_quantized or x.dtype != U8:
         return _on_reals(operation, x, activations.hard_swish)
 
-    def times(value: Value, factor: np.float32) -> tuple[Value, int]:
+    def times(value: Value, factor: float) -> tuple[Value, int]:
         """By the first 15 bits of `factor`. Its exponent is left to the caller."""
         multiplier, exponent = fixed_point.split(factor)
         return ir.apply("mul_shift", value, min((int(multiplier) + 2**15) >> 16, 2**15 - 1), 15), int(exponent)
@@ -94,10 +94,10 @@ def hard_swish(operation: Operation, x: Tensor) -> Value:
         return quantization.saturate(ir.apply("shl", value, min(max(count, 0), 15)), I16).cast(I32)
 
     def in_16_bits(t: Tensor) -> Value:
-        fine, step = t.centred() * 128, t.scale / np.float32(128)
+        fine, step = t.centred() * 128, t.scale / 128
         plain, plain_exponent = times(fine, step / operation.result.scale)
         # The gate runs from -1 to 1 as the input does from -3 to 3.
-        gate_factor = step / np.float32(3 / 2**15)
+        gate_factor = step / (3 / 2**15)
         gate, exponent = times(doubled(fine, int(fixed_point.split(gate_factor)[1]) - 1), gate_factor)
         gate = doubled(gate, 1) if exponent > 0 else fixed_point.shift_right(gate, -exponent)
         gated = doubled(ir.apply("shr", gate + 2**15, 1) * plain / 2**15, plain_exponent)
@@ -111,7 +111,7 @@ def softmax_rows(operation: Operation, x: Tensor) -> Value:
     beta, result = operation.option("beta"), operation.result
     if not x.is_quantized or x.dtype != U8:
         return result.store(softmax(x.real() if beta == 1 else x.real() * beta))
-    shares = integer_softmax.softmax(x.value, beta * float(x.scale), 8 * result.dtype.itemsize)
+    shares = integer_softmax.softmax(x.value, beta * x.scale, 8 * result.dtype.itemsize)
     return saturate(result, shares + lowest(result.dtype))
 
 

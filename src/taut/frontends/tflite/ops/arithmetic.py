@@ -14,12 +14,12 @@ from taut.nn import fixed_point
 
 def _on_common_scale(a: Tensor, b: Tensor, headroom: int) -> tuple[Value, Value, float]:
     """Both as int32 multiples of one small step, and that step."""
-    unit = 2 * float(max(a.scale, b.scale))
+    unit = 2 * max(a.scale, b.scale)
 
     def converted(x: Tensor) -> Value:
-        if 2 * float(x.scale) == unit:
+        if 2 * x.scale == unit:
             return ir.apply("shl", x.centred(), headroom - 1)
-        return fixed_point.scale(ir.apply("shl", x.centred(), headroom), float(x.scale) / unit)
+        return fixed_point.scale(ir.apply("shl", x.centred(), headroom), x.scale / unit)
 
     return converted(a), converted(b), unit / 2**headroom
 
@@ -30,7 +30,7 @@ def add(operation: Operation, a: Tensor, b: Tensor) -> Value:
     if not a.is_quantized:
         return finish_real(operation, ir.apply(function, a.value, b.value))
     left, right, step = _on_common_scale(a, b, 15 if a.dtype == I16 else 20)
-    return finish_scaled(operation, ir.apply(function, left, right), step / float(operation.result.scale))
+    return finish_scaled(operation, ir.apply(function, left, right), step / operation.result.scale)
 
 
 @op("MUL")
@@ -46,7 +46,7 @@ def squared_difference(operation: Operation, a: Tensor, b: Tensor) -> Value:
     if a.is_quantized and a.dtype != I16:
         left, right, step = _on_common_scale(a, b, 7)
         difference = left - right
-        return finish_scaled(operation, difference * difference, step**2 / float(operation.result.scale))
+        return finish_scaled(operation, difference * difference, step**2 / operation.result.scale)
     difference = a.real() - b.real()
     return operation.result.store(difference * difference)
 

@@ -54,7 +54,9 @@ def average_pool(operation: Operation, x: Tensor) -> Value:
         image = ir.narrow(ir.narrow(image, 2, 0, sliding.window[0]), 3, 0, sliding.window[1])
     # Ties round away from the zero of the model's own type, whatever the zero point.
     origin = 128 * x.is_shifted
-    sums = integer_products.window_sums(Quantized(image, ir.constant(x.scale), ir.constant(origin, x.dtype)), sliding)
+    sums = integer_products.window_sums(
+        Quantized(image, ir.constant(x.scale, F32), ir.constant(origin, x.dtype)), sliding
+    )
     counts = pooling.window_sizes(image.shape, sliding).cast(I32)
     means = ir.where(sums > 0, sums + counts / 2, sums - counts / 2) / counts
     return finish_held(operation, channels_last(means + origin))

@@ -11,7 +11,7 @@ from taut.frontends.tflite.ops.images import TO_CHANNELS_FIRST, channels_first, 
 from taut.frontends.tflite.ops.results import finish_real, finish_scaled, finish_steps
 from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Value, dims
-from taut.ir.dtypes import F16, F32, F64, I8, I16, I32, I64, U8
+from taut.ir.dtypes import F16, F32, F64, I16, I32, I64, U8
 from taut.nn import convolution, fixed_point, integer_products, transposed_convolution
 from taut.nn.quantization import Quantized, Rounding, quantize_dynamically, quantize_symmetrically, round_half_away
 
@@ -78,7 +78,7 @@ def fully_connected(operation: Operation, x: Tensor, w: Tensor, bias: Tensor | N
     matrix = replace(x.quantized(), values=rows if rows.rank > 1 else ir.unsqueeze(rows, 0))
     sums = integer_products.matmul(matrix, w.quantized((1, 0)), _held(bias)).values
     sums = sums.reshape((*rows.shape[:-1], w.shape[0]))
-    factors = float(x.scale) * _scales(w).astype(F64) / float(operation.result.scale)
+    factors = x.scale * _scales(w) / operation.result.scale
     if sums.dtype == I32 and operation.result.dtype == U8:
         return finish_steps(operation, fixed_point.scale_once(sums, factors))
     steps = round_half_away(sums.cast(F64) * factors)
@@ -102,7 +102,7 @@ def batch_matmul(operation: Operation, a: Tensor, b: Tensor) -> Value:
         sums = integer_products.matmul(a.quantized(left), b.quantized(right)).values
     if operation.result.dtype == I32:
         return sums.cast(I32)
-    return finish_scaled(operation, sums, float(a.scale * b.scale) / float(operation.result.scale))
+    return finish_scaled(operation, sums, a.scale * b.scale / operation.result.scale)
 
 
 def linear(operation: Operation, rows: Value, w: Tensor) -> Value:
@@ -135,7 +135,7 @@ def _held(bias: Tensor | None) -> Value | None:
 
 def _scales(w: Tensor) -> np.ndarray:
     assert w.declared.parameters
-    return w.declared.parameters.scales
+    return w.declared.parameters.scales.astype(F64)
 
 
 def _finish_real(operation: Operation, x: Value, bias: Tensor | None) -> Value:
@@ -145,6 +145,4 @@ def _finish_real(operation: Operation, x: Value, bias: Tensor | None) -> Value:
 def _finish_sums(operation: Operation, sums: Value, x: Tensor, w: Tensor, bias: Tensor | None) -> Value:
     if bias and bias.dtype == I32:
         sums = sums.cast(I32)
-    # LiteRT multiplies the scales of uint8 models in float32, and all others in float64.
-    product = x.scale * _scales(w).astype(F64 if w.declared.dtype == I8 else F32)
-    return finish_scaled(operation, sums, product.astype(F64) / float(operation.result.scale))
+    return finish_scaled(operation, sums, x.scale * _scales(w) / operation.result.scale)

@@ -23,7 +23,7 @@ def reduce(operation: Operation, x: Tensor, axis_list: Tensor) -> Value:
     elif operation.name == "REDUCE_PROD":
         result = operation.result.store(ir.reduce("mul", x.real(), axes))
     elif x.is_quantized:
-        sums, factor = ir.reduce("add", x.centred(), axes), float(x.scale) / float(operation.result.scale)
+        sums, factor = ir.reduce("add", x.centred(), axes), x.scale / operation.result.scale
         count = dims.product(x.shape[axis] for axis in axes) if operation.name == "MEAN" else 1
         result = finish_steps(operation, _scaled_share(sums, factor, count))
     else:

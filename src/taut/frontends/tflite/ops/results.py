@@ -58,7 +58,7 @@ def saturate(result: Slot, x: Value, real_range: Range = (None, None)) -> Value:
     least, most = lowest(result.dtype), highest(result.dtype)
 
     def held(real: int) -> float:
-        steps = min(float(np.float32(abs(real)) / result.scale), 2.0**32)
+        steps = min(float(np.float32(abs(real)) / np.float32(result.scale)), 2.0**32)
         return min(max(result.zero_point + int(math.copysign(math.floor(steps + 0.5), real)), least), most)
 
     low, high = real_range
@@ -71,7 +71,7 @@ def requantize(x: Tensor, result: Slot) -> Value:
         return x.value
     if (x.scale, x.zero_point, x.dtype) == (result.scale, result.zero_point, result.dtype):
         return x.value
-    steps = fixed_point.scale(x.centred(), float(x.scale) / float(result.scale))
+    steps = fixed_point.scale(x.centred(), x.scale / result.scale)
     return saturate(result, steps + result.zero_point)
 
 
