@@ -7,6 +7,9 @@ from support import compiled, random_graphs
 from support.c_kernels import TARGETS
 from support.requirements import require_program
 
+from taut import ir
+from taut.ir.dtypes import F32
+
 
 def _frames(folder):
     """Bytes by function, with a return address. gcc adds suffixes to the functions that it specialises."""
@@ -17,6 +20,21 @@ def _frames(folder):
 def _steps_of(folder, index):
     forward = (folder / "programs.h").read_text().split("static void forward")[index + 1]
     return re.findall(r"\bstep\d+", forward)
+
+
+@pytest.mark.parametrize("cc", ["gcc", "clang"])
+def test_the_frame_of_forward_does_not_grow_with_the_model(cc, tmp_path):
+    def body(x):
+        tensors = [x]
+        for _ in range(200):
+            tensors.append(ir.scan("add", tensors[-1], 0))
+        for tensor in tensors:
+            x = ir.scan("max", x + tensor, 0)
+        return x
+
+    program = compiled.translate(compiled.module_of(body, (F32, (8,))), "generic")
+    compiled.build([program], tmp_path, "-fstack-usage", "-fno-openmp", "-fPIC", cc=require_program(cc))
+    assert _frames(tmp_path)["forward0"] <= 256
 
 
 @pytest.mark.parametrize("cc", ["gcc", "clang"])

@@ -39,6 +39,11 @@ def output_that_is_the_start_of_a_longer_tensor(x, sized):
     return ir.narrow(ir.scan("add", x, 0), 0, 0, _N)
 
 
+@edge((F32, (17,)), (F32, (40,)))
+def loop_whose_output_is_the_start_of_a_longer_tensor(x, longer):
+    return ir.loop(2, [x], lambda *_: [ir.narrow(ir.scan("add", longer, 0), 0, 0, 17)])
+
+
 @edge((BOOL, (5, 19)))
 def reductions_of_booleans(x):
     functions = ("add", "mul", "min", "max")

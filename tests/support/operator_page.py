@@ -17,7 +17,7 @@ _BATCH = 500
 
 _INTRODUCTION = """# ONNX operators
 
-taut passes {passed:,} of the {total:,} node tests of onnx {version} that use the default domain and ordinary tensor types.
+taut passes {passed:,} of the {total:,} node tests in onnx {version} with the default domain and ordinary tensor types.
 Each is compiled to C and run. Only the inputs that decide shapes or axes are frozen, as in `taut.backend`.
 
 A *refused* test gets an error that names the operator or the type. An *inexact* test expects the rounding errors of the

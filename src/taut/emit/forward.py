@@ -17,9 +17,10 @@ from taut.plan.planner import Plan
 from taut.plan.steps import Argsort, Attention, Branch, Kernel, Loops, Measure, Repeat, Require, Step, Tiled
 from taut.targets import Target
 
-_SIGNATURE = """static void forward(taut_thread *thread, const ptrdiff_t *dims, const unsigned char *weights,
-                    unsigned char *state, unsigned char *workspace, const void *const *inputs, void *const *outputs,
-                    ptrdiff_t *measured)"""
+# Its variables are volatile, or compilers keep every address that recurs and its frame grows with the model.
+_SIGNATURE = """static void forward(taut_thread *thread, const ptrdiff_t *dims, const unsigned char *volatile weights,
+                    unsigned char *volatile state, unsigned char *volatile workspace, const void *const *inputs,
+                    void *const *outputs, ptrdiff_t *measured)"""
 _PARAMETERS = ("thread", "dims", "weights", "state", "workspace", "inputs", "outputs", "measured")
 
 
@@ -59,7 +60,7 @@ class _Emitter:
     def emit(self, measured: Sequence[Symbol]) -> str:
         root = Block()
         with root.open(_SIGNATURE) as body:
-            body.add(*(f"const ptrdiff_t {name} = dims[{i}];" for i, name in enumerate(self.symbols.values())))
+            body.add(*(f"volatile ptrdiff_t {name} = dims[{i}];" for i, name in enumerate(self.symbols.values())))
             body.add(", ".join(f"(void){name}" for name in (*_PARAMETERS, *self.symbols.values())) + ";")
             (self.team if self.plan.parallel else self.steps)(self.plan.steps, body, "return;")
             body.add(*(f"if (thread->index == 0) measured[{i}] = {self.symbols[s]};" for i, s in enumerate(measured)))
@@ -115,7 +116,7 @@ class _Emitter:
             going.append(f"*({self.pointer(step.condition)})")
         if step.condition or set(dims.symbols(step.count)) - set(self.plan.dims):
             going.append(f"taut_may_go_on(thread, {'true' if step.parallel else 'false'})")
-        with block.open(f"for (ptrdiff_t {turn} = 0; {' && '.join(going)}; {turn}++)") as inner:
+        with block.open(f"for (volatile ptrdiff_t {turn} = 0; {' && '.join(going)}; {turn}++)") as inner:
             self.body(step, step.body, inner, give_up)
 
     def body(self, owner: Step, steps: Sequence[Step], block: Block, give_up: str) -> None:
@@ -133,7 +134,7 @@ class _Emitter:
             value = f"(int64_t)taut_min_unsigned({value}, INT64_MAX)"
         with block.open(f"if (!taut_within({value}, {low}, {high}))") as failure:
             failure.add("taut_fail(thread, TAUT_ERROR_INDEX);", give_up)
-        block.add(f"const ptrdiff_t {name} = (ptrdiff_t){value};", f"(void){name};")
+        block.add(f"volatile ptrdiff_t {name} = (ptrdiff_t){value};", f"(void){name};")
 
     def call(self, step: Kernel) -> str:
         function = Function(step, self.target, self.symbols)

@@ -56,7 +56,7 @@ def find_tenants(steps: list[Step], write_backs: Sequence[Kernel]) -> list[Tenan
         reads = uses[bisect_left(uses, staged.first) : bisect_left(uses, timeline.times[step])]
         start = timeline.kernels.get(staged.first)
         in_place = reads == [staged.first] and start and home in (operand.buffer for operand in start.overwritable)
-        if (in_place or not reads) and not staged.home and (home.space == "workspace" or staged.nbytes <= home.nbytes):
+        if (in_place or not reads) and not staged.home and _fits(staged, tenants[home]):
             join(tenants[home], staged)
 
     _drop_idle_copies(steps, tenants)
@@ -65,10 +65,13 @@ def find_tenants(steps: list[Step], write_backs: Sequence[Kernel]) -> list[Tenan
 
 def _may_move_in(dying: Tenant, result: Tenant, step: Kernel) -> bool:
     """The caller's memory may be unaligned, so it is used for other tensors only to save a copy."""
-    if not result.home:
-        return True
-    fits = (dims.surely_at_most(buffer.elements, result.home.elements) for buffer in dying.buffers)
-    return isinstance(step, Loops) and step.is_copy and all(fits)
+    return not result.home or (isinstance(step, Loops) and step.is_copy and _fits(dying, result))
+
+
+def _fits(guest: Tenant, host: Tenant) -> bool:
+    """The arena makes room for any guest, but state and outputs cannot grow."""
+    home = host.home
+    return not home or all(dims.surely_at_most(buffer.elements, home.elements) for buffer in guest.buffers)
 
 
 def _drop_idle_copies(steps: list[Step], tenants: dict[Buffer, Tenant]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from taut import limits
 from taut.errors import LimitError
-from taut.ir import Dim, Module, dims
+from taut.ir import Dim, Graph, Module, dims
 from taut.ir.dims import Symbol
 from taut.plan import arena
 from taut.plan.access import Access, Buffer, dense
@@ -18,7 +18,7 @@ from taut.plan.steps import Kernel, Require, Step, flatten
 from taut.targets import Target
 from taut.weights.blob import Blob
 
-_FORWARD_BYTES = 256  # the frame of the function that calls the kernels
+_FORWARD_BYTES = 256  # the frame of the function that calls the kernels, less its symbols
 
 
 @dataclass
@@ -36,8 +36,9 @@ class Plan:
 
 
 def make_plan(module: Module, target: Target, threads: int | None, max_stack: int) -> Plan:
-    machine = Machine(target, threads, max_stack - _FORWARD_BYTES)
     chosen = tuple(dims.symbols(*(size for port in module.inputs for size in port.shape)))
+    forward_bytes = _FORWARD_BYTES + 8 * (len(chosen) + _count_symbols(module.graph))
+    machine = Machine(target, threads, max_stack - forward_bytes)
     inputs = [dense(port.dtype, port.shape, None, "inputs", i) for i, port in enumerate(module.inputs)]
     values = module.graph.outputs[: len(module.outputs)]
     outputs = [dense(value.dtype, value.shape, None, "outputs", i) for i, value in enumerate(values)]
@@ -73,9 +74,15 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
         arena_bytes=arena_bytes,
         peak_bytes=peak_bytes,
         scratch_bytes=scratch_bytes,
-        stack_bytes=_FORWARD_BYTES + (deepest.stack_bytes if deepest else 0),
+        stack_bytes=forward_bytes + (deepest.stack_bytes if deepest else 0),
         parallel=parallel,
     )
+
+
+def _count_symbols(graph: Graph) -> int:
+    """Those that get their values during a run."""
+    bodies = (body for node in graph.nodes for body in node.attrs.get("bodies", ()))
+    return sum(node.op in ("measure", "loop") for node in graph.nodes) + sum(map(_count_symbols, bodies))
 
 
 def _place_tensors(steps: list[Step], context: Context) -> tuple[int, int]:
