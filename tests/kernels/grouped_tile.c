@@ -6,9 +6,16 @@ enum { ROWS = 2, VECTORS = 32 / TAUT_LANES };
 TAUT_INLINE void product(taut_encoding encoding, const void *a, const void *b, int taps, int run, int32_t *out) {
     const ptrdiff_t run_bytes = run * 4 / taut_group(encoding), rows = taps * taut_ceil_div(run_bytes, 4);
     const taut_kernel kernel = {
-        .encoding = encoding, .high = 1, .wide = ROWS, .vectors = VECTORS, .x_stride = taps * run_bytes,
-        .taps = {{1, 0}, {1, 0}, {taps, run_bytes}}, .depth = {run, 0}, .unroll = 1,
-        .row_stride = 64, .panel_stride = 64 * rows,
+        .encoding = encoding,
+        .high = 1,
+        .wide = ROWS,
+        .vectors = VECTORS,
+        .x_stride = taps * run_bytes,
+        .taps = {{1, 0}, {1, 0}, {taps, run_bytes}},
+        .depth = {run, 0},
+        .unroll = 1,
+        .row_stride = 64,
+        .panel_stride = 64 * rows,
     };
     taut_sum sums[ROWS * VECTORS];
     taut_dot(&kernel, a, b, TAUT_LANES, NULL, sums);

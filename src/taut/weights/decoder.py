@@ -46,7 +46,7 @@ def decode(encoded: Encoded, target: str = "native") -> np.ndarray:
         data = allocate(strips * info.padded_rows * STRIP * info.stored.itemsize)
         native.codec(target).taut_decode(info.header(), encoded.index.ctypes, encoded.data.ctypes, data.ctypes)
     padded = strips_of(info, data).transpose(1, 3, 0, 2).reshape(info.padded_rows, strips * STRIP)
-    bits = np.require(padded[:k, :n], requirements="CW")
+    bits = np.require(padded[:k, :n], requirements=("C", "W"))
     if info.dtype == U8:
         return bits ^ np.uint8(0x80)
     if info.stored == BF16 != info.dtype:

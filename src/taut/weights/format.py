@@ -102,7 +102,8 @@ class Encoded:
 
     def header(self) -> bytes:
         """What the blob's first bytes must be, checksum and all."""
-        parts = (self.info.header(self.data.size), self.blob[HEADER.size : self.info.data_offset].data, self.data.data)
+        index = self.blob[HEADER.size : self.info.data_offset]
+        parts = (memoryview(self.info.header(self.data.size)), index.data, self.data.data)
         return self.info.header(self.data.size, sum(map(xxhash.xxh64_intdigest, parts)) % 2**64)
 
     def sealed(self) -> "Encoded":

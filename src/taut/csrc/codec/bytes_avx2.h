@@ -9,15 +9,21 @@
 // of each set bit (0x80, which shuffles in a zero, for the others), then 8 copies of their count. The last two thirds
 // of one entry plus the first two of another make the shuffle for 16 bits.
 #define TAUT_ONES UINT64_C(0x0101010101010101)
-#define TAUT_FLAGS(m) (((((m) * TAUT_ONES) & UINT64_C(0x8040201008040201)) + 0x7f * TAUT_ONES) >> 7 & TAUT_ONES)
-#define TAUT_RANKS_1(m) \
-    {0, TAUT_FLAGS(m) * (TAUT_ONES - 1) | (TAUT_FLAGS(m) ^ TAUT_ONES) << 7, (TAUT_FLAGS(m) * TAUT_ONES >> 56) * TAUT_ONES}
+#define TAUT_FLAGS(m) (((((m)*TAUT_ONES) & UINT64_C(0x8040201008040201)) + 0x7f * TAUT_ONES) >> 7 & TAUT_ONES)
+#define TAUT_RANKS_1(m)                                                        \
+    {                                                                          \
+        0, TAUT_FLAGS(m) * (TAUT_ONES - 1) | (TAUT_FLAGS(m) ^ TAUT_ONES) << 7, \
+            (TAUT_FLAGS(m) * TAUT_ONES >> 56) * TAUT_ONES                      \
+    }
 #define TAUT_RANKS_4(m) TAUT_RANKS_1(m), TAUT_RANKS_1(m + 1), TAUT_RANKS_1(m + 2), TAUT_RANKS_1(m + 3)
 #define TAUT_RANKS_16(m) TAUT_RANKS_4(m), TAUT_RANKS_4(m + 4), TAUT_RANKS_4(m + 8), TAUT_RANKS_4(m + 12)
 #define TAUT_RANKS_64(m) TAUT_RANKS_16(m), TAUT_RANKS_16(m + 16), TAUT_RANKS_16(m + 32), TAUT_RANKS_16(m + 48)
 // Padded to 32 bytes, so that no load crosses a cache line.
 _Alignas(32) static const uint64_t taut_ranks[256][4] = {
-    TAUT_RANKS_64(0), TAUT_RANKS_64(64), TAUT_RANKS_64(128), TAUT_RANKS_64(192),
+    TAUT_RANKS_64(0),
+    TAUT_RANKS_64(64),
+    TAUT_RANKS_64(128),
+    TAUT_RANKS_64(192),
 };
 
 typedef struct {
@@ -76,10 +82,12 @@ TAUT_INLINE __m256i taut_among_32(const uint8_t *table, __m256i index) {
                               _mm256_shuffle_epi8(taut_load_twice(table + 16), index), _mm256_slli_epi16(index, 3));
 }
 TAUT_INLINE __m256i taut_among_64(const uint8_t *table, __m256i index) {
-    return _mm256_blendv_epi8(taut_among_32(table, index), taut_among_32(table + 32, index), _mm256_slli_epi16(index, 2));
+    return _mm256_blendv_epi8(taut_among_32(table, index), taut_among_32(table + 32, index),
+                              _mm256_slli_epi16(index, 2));
 }
 TAUT_INLINE __m256i taut_among_128(const uint8_t *table, __m256i index) {
-    return _mm256_blendv_epi8(taut_among_64(table, index), taut_among_64(table + 64, index), _mm256_slli_epi16(index, 1));
+    return _mm256_blendv_epi8(taut_among_64(table, index), taut_among_64(table + 64, index),
+                              _mm256_slli_epi16(index, 1));
 }
 
 TAUT_INLINE __m256i taut_look_up_32(const taut_code *code, const taut_lookup *lookup, const uint8_t *codes,

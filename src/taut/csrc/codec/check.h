@@ -28,7 +28,8 @@ static inline bool taut_info_is_sound(const taut_matrix_info *info) {
 
 // How many of a line's codes are zero, eight at a time.
 TAUT_INLINE uint64_t taut_count_escapes(int bits, const uint8_t *codes, int count) {
-    const uint64_t tops = taut_low_bits(8 * bits) / taut_low_bits(bits) << (bits - 1), rest = taut_low_bits(8 * bits) ^ tops;
+    const uint64_t tops = taut_low_bits(8 * bits) / taut_low_bits(bits) << (bits - 1),
+                   rest = taut_low_bits(8 * bits) ^ tops;
     uint64_t escapes = 0;
     for (; count > 0; count -= 8, codes += bits) {
         const uint64_t eight = taut_load_u64(codes), nonzero = ((eight & rest) + rest) | eight;

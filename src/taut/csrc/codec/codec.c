@@ -14,7 +14,9 @@ enum { TAUT_PLUS_ZERO = 256, TAUT_MINUS_ZERO, TAUT_TALLIES };
 TAUT_INLINE int taut_weight_bytes(const taut_code *code) { return 1 + taut_raw_planes(code->encoding); }
 
 // With no branch, so that loops over it are vectorised.
-TAUT_INLINE uint32_t taut_swap_where(uint32_t mask, uint32_t word) { return word ^ ((word ^ taut_swap_sign(word)) & mask); }
+TAUT_INLINE uint32_t taut_swap_where(uint32_t mask, uint32_t word) {
+    return word ^ ((word ^ taut_swap_sign(word)) & mask);
+}
 
 // Where each place of a line is, from the line's first weight.
 static void taut_place_offsets(const taut_code *code, const taut_view *view, ptrdiff_t *offsets) {
@@ -43,10 +45,14 @@ static uint64_t taut_gather(const taut_code *code, const taut_view *view, const 
     const int group = taut_group(code->encoding), size = taut_weight_bytes(code);
     const ptrdiff_t row = line / group * group, column = strip * TAUT_STRIP + line % group * TAUT_PANEL;
     const char *first = inside ? view->base + (row * view->k_stride + column * view->n_stride) : NULL;
-    if (inside != UINT64_MAX) taut_gather_as(size, first, offsets, inside, words);
-    else if (size == 1) taut_gather_as(1, first, offsets, UINT64_MAX, words);
-    else if (size == 2) taut_gather_as(2, first, offsets, UINT64_MAX, words);
-    else taut_gather_as(4, first, offsets, UINT64_MAX, words);
+    if (inside != UINT64_MAX)
+        taut_gather_as(size, first, offsets, inside, words);
+    else if (size == 1)
+        taut_gather_as(1, first, offsets, UINT64_MAX, words);
+    else if (size == 2)
+        taut_gather_as(2, first, offsets, UINT64_MAX, words);
+    else
+        taut_gather_as(4, first, offsets, UINT64_MAX, words);
     return inside;
 }
 
@@ -136,7 +142,8 @@ static void taut_write_line(const taut_code *code, const uint8_t *code_of, const
 
 // The tables are in `data` already, each entry of `index` names its table, and `at` is where the streams start.
 // Fills in the rest, and leaves in `at` where they end.
-void taut_encode(const taut_matrix_info *info, const taut_view *view, taut_block *index, uint8_t *data, taut_block *at) {
+void taut_encode(const taut_matrix_info *info, const taut_view *view, taut_block *index, uint8_t *data,
+                 taut_block *at) {
     const taut_code own = taut_code_of(info), *code = &own;
     ptrdiff_t offsets[TAUT_STRIP];
     taut_place_offsets(code, view, offsets);

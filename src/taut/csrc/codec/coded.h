@@ -30,16 +30,16 @@ TAUT_INLINE ptrdiff_t taut_whole_terms(const taut_code *code, ptrdiff_t strip) {
 }
 
 // Calls `visit(code, &reader, &lookup, term, whole, ...)` for each term in turn, with `whole` a constant.
-#define TAUT_EACH_TERM(code, streams, strip, visit, ...)                                                      \
-    TAUT_NO_UNROLL for (ptrdiff_t block = 0; block < taut_blocks(code); block++) {                            \
-        taut_reader reader = taut_open_block(code, streams, strip, block);                                    \
-        const taut_lookup lookup = taut_open_table((code)->bits % 8, reader.table);                           \
-        ptrdiff_t term = block * taut_block_terms(code);                                                      \
-        const ptrdiff_t end = taut_min(term + taut_block_terms(code), taut_terms(code));                      \
-        const ptrdiff_t whole_end = taut_min(end, taut_whole_terms(code, strip));                             \
+#define TAUT_EACH_TERM(code, streams, strip, visit, ...)                                                        \
+    TAUT_NO_UNROLL for (ptrdiff_t block = 0; block < taut_blocks(code); block++) {                              \
+        taut_reader reader = taut_open_block(code, streams, strip, block);                                      \
+        const taut_lookup lookup = taut_open_table((code)->bits % 8, reader.table);                             \
+        ptrdiff_t term = block * taut_block_terms(code);                                                        \
+        const ptrdiff_t end = taut_min(term + taut_block_terms(code), taut_terms(code));                        \
+        const ptrdiff_t whole_end = taut_min(end, taut_whole_terms(code, strip));                               \
         TAUT_NO_UNROLL for (; term < whole_end; term++) visit(code, &reader, &lookup, term, true, __VA_ARGS__); \
-        if (taut_whole_terms(code, strip) == taut_terms(code)) continue;                                      \
-        TAUT_NO_UNROLL for (; term < end; term++) visit(code, &reader, &lookup, term, false, __VA_ARGS__);    \
+        if (taut_whole_terms(code, strip) == taut_terms(code)) continue;                                        \
+        TAUT_NO_UNROLL for (; term < end; term++) visit(code, &reader, &lookup, term, false, __VA_ARGS__);      \
     }
 
 TAUT_INLINE void taut_dot_coded_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup,
@@ -57,24 +57,29 @@ TAUT_INLINE void taut_dot_coded_term(const taut_code *code, taut_reader *reader,
 TAUT_INLINE void taut_coded_dot(const taut_code *code, taut_streams streams, ptrdiff_t strip, int rows, const void *a,
                                 ptrdiff_t a_stride, taut_sum *sums) {
     TAUT_EACH(i, rows * TAUT_STRIP_VECTORS) {
-        if (code->encoding == TAUT_U8_I8) sums[i].i = vi_splat(0);
-        else sums[i].f = vf_splat(0.0f);
+        if (code->encoding == TAUT_U8_I8)
+            sums[i].i = vi_splat(0);
+        else
+            sums[i].f = vf_splat(0.0f);
     }
-    TAUT_EACH_TERM(code, streams, strip, taut_dot_coded_term, rows, a, a_stride, sums)
+    TAUT_EACH_TERM(code, streams, strip, taut_dot_coded_term, rows, a, a_stride, sums);
 }
 
 TAUT_INLINE void taut_store_word(const taut_code *code, taut_encoding into, bool second, vi word, void *to) {
     if (into == TAUT_F32) word = vf_bits(taut_word_value(code->encoding, word));
     if (into == TAUT_BF16 || (into == TAUT_BF16_PAIRS && !second)) word = vi_wrap_uint16(vi_shr(word, vi_splat(16)));
     if (into == TAUT_BF16_PAIRS && second) word = vi_or(word, vi_load_int32(to, TAUT_LANES));
-    if (taut_column_bytes(into) == 2) vi_store_uint16(to, word, TAUT_LANES);
-    else if (into == TAUT_F32) vf_store(to, vf_from_bits(word), TAUT_LANES);
-    else vi_store_int32(to, word, TAUT_LANES);
+    if (taut_column_bytes(into) == 2)
+        vi_store_uint16(to, word, TAUT_LANES);
+    else if (into == TAUT_F32)
+        vf_store(to, vf_from_bits(word), TAUT_LANES);
+    else
+        vi_store_int32(to, word, TAUT_LANES);
 }
 
-TAUT_INLINE void taut_unpack_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup,
-                                  ptrdiff_t term, bool whole, taut_encoding into, ptrdiff_t row_stride,
-                                  ptrdiff_t panel_stride, char *scratch) {
+TAUT_INLINE void taut_unpack_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup, ptrdiff_t term,
+                                  bool whole, taut_encoding into, ptrdiff_t row_stride, ptrdiff_t panel_stride,
+                                  char *scratch) {
     taut_sum words[TAUT_STRIP_VECTORS];
     taut_decode_term(code, reader, lookup, term, whole, &(taut_sink){.sums = words});
     char *row = scratch + (into == TAUT_BF16_PAIRS ? term / 2 : term) * row_stride;
@@ -88,9 +93,8 @@ TAUT_INLINE void taut_unpack_term(const taut_code *code, taut_reader *reader, co
 // Writes four panels, with the strides that taut_dot will be given. `into` is the code's own encoding, or TAUT_F32 for
 // either half, which spares the tile from widening, or TAUT_BF16_PAIRS for TAUT_BF16.
 TAUT_INLINE void taut_coded_unpack(const taut_code *code, taut_streams streams, ptrdiff_t strip, taut_encoding into,
-                                   ptrdiff_t row_stride, ptrdiff_t panel_stride, void *scratch) {
-    TAUT_EACH_TERM(code, streams, strip, taut_unpack_term, into, row_stride, panel_stride, scratch)
-}
+                                   ptrdiff_t row_stride, ptrdiff_t panel_stride, void *scratch){
+    TAUT_EACH_TERM(code, streams, strip, taut_unpack_term, into, row_stride, panel_stride, scratch)}
 
 TAUT_INLINE void taut_pick_from_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup,
                                      ptrdiff_t term, bool whole, ptrdiff_t column, char *out) {
@@ -99,14 +103,16 @@ TAUT_INLINE void taut_pick_from_term(const taut_code *code, taut_reader *reader,
     uint32_t word;
     memcpy(&word, (const char *)words + 4 * column, sizeof word);
     if (code->encoding == TAUT_F16) word = taut_f32_bits(taut_from_f16((uint16_t)word));
-    if (whole || code->encoding != TAUT_U8_I8 || code->k - 4 * term >= 4) memcpy(out + 4 * term, &word, 4);
-    else memcpy(out + 4 * term, &word, (size_t)(code->k % 4));
+    if (whole || code->encoding != TAUT_U8_I8 || code->k - 4 * term >= 4)
+        memcpy(out + 4 * term, &word, 4);
+    else
+        memcpy(out + 4 * term, &word, (size_t)(code->k % 4));
 }
 
 // Writes k float32, or k int8 for TAUT_U8_I8. It costs what one row by one strip does.
 TAUT_INLINE void taut_coded_column(const taut_code *code, taut_streams streams, ptrdiff_t column, void *out) {
     const ptrdiff_t strip = column / TAUT_STRIP;
-    TAUT_EACH_TERM(code, streams, strip, taut_pick_from_term, column % TAUT_STRIP, out)
+    TAUT_EACH_TERM(code, streams, strip, taut_pick_from_term, column % TAUT_STRIP, out);
 }
 
 #endif

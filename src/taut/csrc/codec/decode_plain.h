@@ -23,8 +23,8 @@ TAUT_INLINE uint32_t taut_decode_weight(const taut_code *code, taut_reader *read
     return taut_swaps_sign(code->encoding) ? taut_swap_sign(word) : word;
 }
 
-TAUT_INLINE void taut_decode_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup,
-                                  ptrdiff_t term, bool whole, const taut_sink *sink) {
+TAUT_INLINE void taut_decode_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup, ptrdiff_t term,
+                                  bool whole, const taut_sink *sink) {
     const int group = taut_group(code->encoding);
     TAUT_NO_UNROLL for (int panel = 0; panel < group; panel++) {
         const taut_line line = taut_next_line(code, reader, term * group + panel, whole);

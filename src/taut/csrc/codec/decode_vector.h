@@ -15,7 +15,9 @@
 
 // taut_zip interleaves the low or high 8 of every 16 bytes. taut_swap_tops trades the top bits of bytes.
 #if TAUT_LANES == 16
-TAUT_INLINE vi taut_zip(vi a, vi b, bool high) { return high ? _mm512_unpackhi_epi8(a, b) : _mm512_unpacklo_epi8(a, b); }
+TAUT_INLINE vi taut_zip(vi a, vi b, bool high) {
+    return high ? _mm512_unpackhi_epi8(a, b) : _mm512_unpacklo_epi8(a, b);
+}
 TAUT_INLINE vi taut_even_halves(vi x) { return _mm512_slli_epi32(x, 16); }
 TAUT_INLINE vi taut_odd_halves(vi x) { return _mm512_srli_epi32(x, 16); }
 TAUT_INLINE void taut_swap_tops(vi *a, vi *b) {
@@ -25,7 +27,9 @@ TAUT_INLINE void taut_swap_tops(vi *a, vi *b) {
     *b = _mm512_ternarylogic_epi32(*b, first, tops, SECOND_WHERE_THIRD);
 }
 #else
-TAUT_INLINE vi taut_zip(vi a, vi b, bool high) { return high ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b); }
+TAUT_INLINE vi taut_zip(vi a, vi b, bool high) {
+    return high ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
+}
 TAUT_INLINE vi taut_even_halves(vi x) { return _mm256_slli_epi32(x, 16); }
 TAUT_INLINE vi taut_odd_halves(vi x) { return _mm256_srli_epi32(x, 16); }
 TAUT_INLINE void taut_swap_tops(vi *a, vi *b) {
@@ -75,8 +79,8 @@ TAUT_INLINE void taut_put_floats(const taut_code *code, const taut_line *line, i
     }
 }
 
-TAUT_INLINE void taut_decode_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup,
-                                  ptrdiff_t term, bool whole, const taut_sink *sink) {
+TAUT_INLINE void taut_decode_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup, ptrdiff_t term,
+                                  bool whole, const taut_sink *sink) {
     const int group = taut_group(code->encoding);
     TAUT_EACH(panel, group) {
         const taut_line line = taut_next_line(code, reader, term * group + panel, whole);
@@ -90,8 +94,10 @@ TAUT_INLINE void taut_decode_term(const taut_code *code, taut_reader *reader, co
         TAUT_EACH(part, TAUT_PARTS) {
             const vi first = whole && code->bits != 8 ? taut_look_up_part(code, reader, lookup, &line, part)
                                                       : taut_plane_part(plane, line.present, part, whole);
-            if (group == 1) taut_put_floats(code, &line, part, whole, first, sink);
-            else taut_put(code->encoding, sink, panel * TAUT_PARTS + part, first);
+            if (group == 1)
+                taut_put_floats(code, &line, part, whole, first, sink);
+            else
+                taut_put(code->encoding, sink, panel * TAUT_PARTS + part, first);
         }
     }
 }

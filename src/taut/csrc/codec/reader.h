@@ -44,8 +44,10 @@ TAUT_INLINE void taut_put(taut_encoding encoding, const taut_sink *sink, int vec
     if (!sink->rows) sink->sums[vector].i = word;
     TAUT_EACH(row, sink->rows) {
         taut_sum *sum = &sink->sums[row * TAUT_STRIP_VECTORS + vector];
-        if (encoding == TAUT_U8_I8) sum->i = vi_dot_bytes(sink->x[row], word, sum->i);
-        else sum->f = vf_fma(vf_from_bits(sink->x[row]), taut_word_value(encoding, word), sum->f);
+        if (encoding == TAUT_U8_I8)
+            sum->i = vi_dot_bytes(sink->x[row], word, sum->i);
+        else
+            sum->f = vf_fma(vf_from_bits(sink->x[row]), taut_word_value(encoding, word), sum->f);
     }
 }
 

@@ -22,9 +22,13 @@
 enum {
     TAUT_INTEGERS = TAUT_MATMUL_ENCODING == TAUT_U8_I8,
     TAUT_FEW_ROWS = 4,  // up to this many are decoded in registers
-    TAUT_TILE_VECTORS = TAUT_LANES == 16 ? 4 : TAUT_LANES == 8 ? 2 : 16,
-    TAUT_TILE_ROWS = TAUT_LANES == 1 ? 2 : TAUT_CHEAP_DOT ? 6 : 4,
-    TAUT_BLOCK_ROWS = 1020,  // a strip is decoded once for this many
+    TAUT_TILE_VECTORS = TAUT_LANES == 16  ? 4
+                        : TAUT_LANES == 8 ? 2
+                                          : 16,
+    TAUT_TILE_ROWS = TAUT_LANES == 1  ? 2
+                     : TAUT_CHEAP_DOT ? 6
+                                      : 4,
+    TAUT_BLOCK_ROWS = 1020,   // a strip is decoded once for this many
     TAUT_TILE_PREFETCH = 32,  // bytes of the next strip, for each term
 };
 
@@ -56,8 +60,10 @@ TAUT_STEP void taut_matmul_finish(const taut_matmul_job *job, taut_result *resul
 // Copies sums out one by one. If their own address were passed on, they could not stay in registers.
 TAUT_INLINE void taut_keep_sums(const taut_sum *sums, int count, taut_sum *kept) {
     TAUT_EACH(i, count) {
-        if (TAUT_INTEGERS) kept[i].i = sums[i].i;
-        else kept[i].f = sums[i].f;
+        if (TAUT_INTEGERS)
+            kept[i].i = sums[i].i;
+        else
+            kept[i].f = sums[i].f;
     }
 }
 
@@ -97,7 +103,8 @@ TAUT_INLINE void taut_few_rows(const taut_matmul_job *job, ptrdiff_t strip, int 
         return;
     }
     // One pass over a strip prefetches just ahead of itself. Several share out the next strip.
-    const int vectors = TAUT_LANES == 8 && rows <= 2 ? 8 / rows : TAUT_TILE_VECTORS, passes = TAUT_STRIP_VECTORS / vectors;
+    const int vectors = TAUT_LANES == 8 && rows <= 2 ? 8 / rows : TAUT_TILE_VECTORS,
+              passes = TAUT_STRIP_VECTORS / vectors;
     const ptrdiff_t strip_bytes = taut_terms(&code) * taut_term_bytes(&code);
     const char *weights = (const char *)taut_matmul_streams(job).data + strip * strip_bytes;
     TAUT_NO_UNROLL for (int pass = 0; pass < passes; pass++) {
@@ -122,7 +129,8 @@ TAUT_STEP const char *taut_open_strip(const taut_matmul_job *job, ptrdiff_t stri
     const char *weights = code.bits ? scratch : (const char *)streams.data + strip * taut_terms(&code) * term_bytes;
     if (code.bits) taut_coded_unpack(&code, streams, strip, code.encoding, term_bytes, term_bytes / 4, scratch);
     TAUT_NO_UNROLL for (int v = 0; TAUT_INTEGERS && v < TAUT_STRIP_VECTORS; v += TAUT_TILE_VECTORS) {
-        taut_strip_dot(job, job->executor->padded_rows, 1, weights, v * TAUT_LANES, TAUT_TILE_VECTORS, NULL, 0, excess + v);
+        taut_strip_dot(job, job->executor->padded_rows, 1, weights, v * TAUT_LANES, TAUT_TILE_VECTORS, NULL, 0,
+                       excess + v);
     }
     return weights;
 }
@@ -157,7 +165,8 @@ static void taut_many_rows(const taut_thread *thread, const taut_matmul_job *job
             fetched = last ? 0 : taut_block_at(&code, streams.index, strip + 1, 0).lines;
             fetch_end = last ? 0 : 2 * fetched - (ptrdiff_t)taut_block_at(&code, streams.index, strip, 0).lines;
         }
-        for (int v = 0; v < TAUT_STRIP_VECTORS && strip * TAUT_STRIP + v * TAUT_LANES < code.n; v += TAUT_TILE_VECTORS) {
+        for (int v = 0; v < TAUT_STRIP_VECTORS && strip * TAUT_STRIP + v * TAUT_LANES < code.n;
+             v += TAUT_TILE_VECTORS) {
             const void *prefetch = fetched < fetch_end ? taut_ahead(streams.data, fetched) : weights;
             fetched += TAUT_TILE_PREFETCH * taut_terms(&code);
             taut_tile_dot(job, tile.x.at, weights, v * TAUT_LANES, prefetch, kept);
@@ -176,8 +185,10 @@ static void taut_matmul_work(taut_thread *thread, const void *argument) {
     const taut_range rows = taut_share(thread, executor->padded_rows + TAUT_INTEGERS);
     for (ptrdiff_t row = rows.begin; row < rows.end; row++) {
         void *to = job->rows + row * executor->row_bytes;
-        if (TAUT_INTEGERS) taut_offset_row(x, row, to);
-        else taut_widen_row(x, row, to);
+        if (TAUT_INTEGERS)
+            taut_offset_row(x, row, to);
+        else
+            taut_widen_row(x, row, to);
         job->shortfalls[row] = info->dtype == TAUT_UINT8 && row < x->rows ? taut_row_shortfall(x, row) : 0;
     }
     taut_barrier(thread);

@@ -105,10 +105,14 @@ TAUT_INLINE void taut_finish_as(taut_dtype out_dtype, bool integers, const taut_
 
 TAUT_INLINE void taut_finish(bool integers, const taut_matmul_options *options, const taut_result *result) {
     const taut_dtype dtype = options->out.dtype;
-    if (integers && dtype == TAUT_INT32) taut_finish_as(TAUT_INT32, integers, options, result);
-    else if (dtype == TAUT_FLOAT32) taut_finish_as(TAUT_FLOAT32, integers, options, result);
-    else if (dtype == TAUT_FLOAT16) taut_finish_as(TAUT_FLOAT16, integers, options, result);
-    else taut_finish_as(TAUT_BFLOAT16, integers, options, result);
+    if (integers && dtype == TAUT_INT32)
+        taut_finish_as(TAUT_INT32, integers, options, result);
+    else if (dtype == TAUT_FLOAT32)
+        taut_finish_as(TAUT_FLOAT32, integers, options, result);
+    else if (dtype == TAUT_FLOAT16)
+        taut_finish_as(TAUT_FLOAT16, integers, options, result);
+    else
+        taut_finish_as(TAUT_BFLOAT16, integers, options, result);
 }
 
 #endif
