@@ -93,8 +93,9 @@ TAUT_INLINE void taut_unpack_term(const taut_code *code, taut_reader *reader, co
 // Writes four panels, with the strides that taut_dot will be given. `into` is the code's own encoding, or TAUT_F32 for
 // either half, which spares the tile from widening, or TAUT_BF16_PAIRS for TAUT_BF16.
 TAUT_INLINE void taut_coded_unpack(const taut_code *code, taut_streams streams, ptrdiff_t strip, taut_encoding into,
-                                   ptrdiff_t row_stride, ptrdiff_t panel_stride, void *scratch){
-    TAUT_EACH_TERM(code, streams, strip, taut_unpack_term, into, row_stride, panel_stride, scratch)}
+                                   ptrdiff_t row_stride, ptrdiff_t panel_stride, void *scratch) {
+    TAUT_EACH_TERM(code, streams, strip, taut_unpack_term, into, row_stride, panel_stride, scratch);
+}
 
 TAUT_INLINE void taut_pick_from_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup,
                                      ptrdiff_t term, bool whole, ptrdiff_t column, char *out) {
