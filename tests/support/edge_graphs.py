@@ -44,6 +44,16 @@ def loop_whose_output_is_the_start_of_a_longer_tensor(x, longer):
     return ir.loop(2, [x], lambda *_: [ir.narrow(ir.scan("add", longer, 0), 0, 0, 17)])
 
 
+@edge((F32, (1, 17, 5)), (F32, (3, 1, 17)))
+def depthwise_weights_that_are_an_input(x, w):
+    return ir.conv(x, w.transpose((2, 1, 0)), [1], [1], [(0, 0)], groups=17)
+
+
+@edge((F32, (1, 1, 17)))
+def products_with_one_result(x):
+    return x @ x.transpose((0, 2, 1)), ir.pool("max", x, [17], [1], [1], [(0, 0)])
+
+
 @edge((BOOL, (5, 19)))
 def reductions_of_booleans(x):
     functions = ("add", "mul", "min", "max")

@@ -1,10 +1,12 @@
-// Runs one of many programs once. Each buffer has exactly its stated size, so that a sanitizer sees any overrun.
+// Runs one of many programs once. Each buffer has exactly its stated size, so that an overrun is seen.
 // Arguments: the program, the threads, and how many inputs and outputs there are.
 // Standard input holds each buffer as a length and its bytes: dims, weights, workspace, state, measured, the inputs
 // and the outputs. Standard output gets the status, and then the bytes of those from state on.
-#define _POSIX_C_SOURCE 200809L
+#define _DEFAULT_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "programs.h"
 
@@ -13,6 +15,20 @@ enum { DIMS, WEIGHTS, WORKSPACE, STATE, MEASURED, PORTS, MOST_BUFFERS = 1024 };
 static void *buffers[MOST_BUFFERS];
 static int64_t lengths[MOST_BUFFERS];
 static int program, inputs;
+
+// The sanitizer misses masked loads and stores. Without it, a buffer ends at a page that may not be touched.
+static void *allocate(size_t bytes, size_t alignment) {
+#ifdef __SANITIZE_ADDRESS__
+    void *buffer;
+    (void)alignment;
+    return posix_memalign(&buffer, 64, bytes) ? NULL : buffer;
+#else
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), room = (bytes / page + 1) * page;
+    char *start = mmap(NULL, room + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED || mprotect(start + room, page, PROT_NONE)) return NULL;
+    return start + (room - bytes) / alignment * alignment;
+#endif
+}
 
 static void work(taut_thread *thread, const void *job) {
     (void)job;
@@ -26,7 +42,7 @@ int main(int count, char **arguments) {
     const int total = PORTS + inputs + atoi(arguments[4]);
     for (int i = 0; i < total; i++) {
         if (i == MOST_BUFFERS || fread(&lengths[i], sizeof *lengths, 1, stdin) != 1) return 2;
-        if (posix_memalign(&buffers[i], 64, (size_t)lengths[i])) return 2;
+        if (!(buffers[i] = allocate((size_t)lengths[i], i < PORTS ? 64 : 1))) return 2;
         if (fread(buffers[i], 1, (size_t)lengths[i], stdin) != (size_t)lengths[i]) return 2;
     }
     putchar(taut_run_team(atoi(arguments[2]), work, NULL));

@@ -15,7 +15,7 @@ TAUT_INLINE taut_sum taut_window_weights(const taut_kernel *kernel, const void *
 
 TAUT_INLINE void taut_window_term(const taut_kernel *kernel, taut_window_function function, const void *a,
                                   ptrdiff_t count, const taut_sum *weights, taut_sum *sum) {
-    if (kernel->encoding == TAUT_I8) {
+    if (function == TAUT_DEPTHWISE && kernel->encoding == TAUT_I8) {
         sum->i = vi_add(sum->i, vi_mul_small(vi_load_uint8(a, count), weights->i));
     } else if (function == TAUT_DEPTHWISE) {
         sum->f = vf_fma(vf_load(a, count), weights->f, sum->f);

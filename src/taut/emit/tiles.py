@@ -47,6 +47,8 @@ def _write_grid(function: Function, step: Tiled, tile: Tile, block: Block) -> No
     )
     with block.open("for (ptrdiff_t t = part.tiles.begin; t < part.tiles.end; t++)", *range(len(outer))) as each:
         each.add("const taut_tile tile = taut_tile_at(&grid, &part, t);")
+        if dims.product(step.out.shape) == 1:
+            each.add("(void)tile;")
         indices = [f"i{axis}" for axis in range(len(outer))]
         coordinates = unravel(function, "tile.outer", outer)
         each.add(*(f"const ptrdiff_t {index} = {value};" for index, value in zip(indices, coordinates, strict=True)))
