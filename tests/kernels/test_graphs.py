@@ -12,7 +12,7 @@ _FAMILIES = {"matmul": 8, "conv": 8, "pool": 3, "attention": 3, "tangle": 5}
 _BUILDS = [
     *((target, "cc", ()) for target in TARGETS),
     ("native", "clang", ()),
-    ("generic", "cc", compiled.SANITIZED),
+    *((target, "cc", compiled.SANITIZED) for target in TARGETS[:2]),
 ]
 
 
