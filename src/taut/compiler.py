@@ -7,6 +7,7 @@ from taut.emit.program import Program
 from taut.ir import Graph, Module
 from taut.ir.dtypes import BF16, F16
 from taut.passes.attention import find_attention
+from taut.passes.bf16_math import multiply_in_bf16
 from taut.passes.fuse import fuse
 from taut.passes.hoist import hoist_maps
 from taut.passes.legalize import legalize
@@ -30,7 +31,7 @@ class Settings:
 
 def translate(module: Module, settings: Settings) -> Program:
     module = replace(module, graph=optimize(module.graph, settings))
-    plan = make_plan(module, settings.target, settings.threads, settings.max_stack)
+    plan = make_plan(module, settings.target, settings.threads, settings.max_stack, settings.compress)
     return emit_program(module, plan, settings.target)
 
 
@@ -41,4 +42,6 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     graph = legalize(graph)
     if settings.weight_dtype:
         graph = round_weights(graph, {"bf16": BF16, "fp16": F16}[settings.weight_dtype])
+    if settings.math == "bf16" and settings.target.multiplies_bf16:
+        graph = multiply_in_bf16(graph)
     return fuse(hoist_maps(graph))

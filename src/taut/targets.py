@@ -20,6 +20,10 @@ class Target:
     last_cache_bytes: int = 32 << 20
 
     @property
+    def multiplies_bf16(self) -> bool:
+        return "avx512bf16" in self.features
+
+    @property
     def flags(self) -> tuple[str, ...]:
         return tuple(f"-m{feature}" for feature in self.features)
 

@@ -5,7 +5,7 @@ from itertools import accumulate, count, groupby
 
 from taut.emit import text
 from taut.emit.function import Block, Function
-from taut.emit.library_calls import write_argsort, write_attention
+from taut.emit.library_calls import write_argsort, write_attention, write_lookup
 from taut.emit.loops import write_loops
 from taut.emit.program import Program
 from taut.emit.tiles import write_tiled
@@ -14,7 +14,7 @@ from taut.ir.checks import without_serials
 from taut.ir.dims import Symbol
 from taut.plan.access import Access
 from taut.plan.planner import Plan
-from taut.plan.steps import Argsort, Attention, Branch, Kernel, Loops, Measure, Repeat, Require, Step, Tiled
+from taut.plan.steps import Argsort, Attention, Branch, Kernel, Lookup, Loops, Measure, Repeat, Require, Step, Tiled
 from taut.targets import Target
 
 # Its variables are volatile, or compilers keep every address that recurs and its frame grows with the model.
@@ -145,6 +145,8 @@ class _Emitter:
                 write_tiled(function, step)
             case Attention():
                 write_attention(function, step)
+            case Lookup():
+                write_lookup(function, step)
             case Argsort():
                 write_argsort(function, step)
         self.headers |= function.headers

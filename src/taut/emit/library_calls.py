@@ -1,10 +1,11 @@
-"""The C for steps whose whole work is one call into csrc: attention and sorting."""
+"""The C for steps whose whole work is one call into csrc: attention, embedding look-ups and sorting."""
 
 from taut.emit.function import Function, braces, struct_lines, unravel
+from taut.emit.terms import check_index
 from taut.emit.text import c_type, literal
 from taut.ir import dims
 from taut.ir.dtypes import F32
-from taut.plan.steps import Argsort, Attention
+from taut.plan.steps import Argsort, Attention, Lookup
 
 
 def write_attention(function: Function, step: Attention) -> None:
@@ -25,6 +26,27 @@ def write_attention(function: Function, step: Attention) -> None:
         *struct_lines("taut_attention shape", fields),
         f"taut_attend(&shape, {function.thread}, q, k, v, {'mask' if 'mask' in tensors else 'NULL'}, out, scratch);",
     )
+
+
+def write_lookup(function: Function, step: Lookup) -> None:
+    (panels, indices), matrix, (entries, depth) = step.sources, step.matrix, step.table_shape
+    function.pointer("table", panels)
+    row = [f"({coordinate})" for coordinate in unravel(function, "row", step.out.shape)]
+    out = " + ".join([function.pointer("out", step.out), *function.offset(step.out.strides, row)])
+    index = f"{function.pointer('indices', indices)}[{' + '.join(function.offset(indices.strides, row)) or 0}]"
+    if matrix.code:
+        function.headers.add("codec/coded.h")
+        function.body.add(f"const taut_code code = {matrix.code.c_code};")
+        call = f"taut_coded_column(&code, taut_open_blob(&code, table), at, {out});"
+    else:
+        function.headers.add("codec/lookup.h")
+        panel_bytes = matrix.panel_size * panels.dtype.itemsize
+        call = f"taut_panel_column(TAUT_{matrix.encoding.name}, table, {panel_bytes}, {depth}, at, {out});"
+    rows = function.dim(dims.product(step.out.shape))
+    function.body.add(f"const taut_range share = taut_share({function.thread}, {rows});")
+    with function.body.open("for (ptrdiff_t row = share.begin; row < share.end; row++)") as block:
+        check_index(block, "at", index, indices.dtype, str(entries))
+        block.add(call)
 
 
 def write_argsort(function: Function, step: Argsort) -> None:

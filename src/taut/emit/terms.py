@@ -5,9 +5,16 @@ from collections.abc import Sequence
 from taut.emit import scalar_ops, text, vector_ops
 from taut.emit.function import Block, Function
 from taut.ir import dims
-from taut.ir.dtypes import BOOL
+from taut.ir.dtypes import BOOL, DType
 from taut.plan.access import Access
 from taut.plan.terms import Term, axes_read, walk
+
+
+def check_index(block: Block, name: str, value: str, dtype: DType, size: str) -> None:
+    """Declares `name`. An index outside its axis ends the step."""
+    block.add(f"const ptrdiff_t {name} = taut_index_{'signed' if dtype.kind == 'i' else 'unsigned'}({value}, {size});")
+    with block.open(f"if ({name} < 0)") as failure:
+        failure.add("taut_fail(thread, TAUT_ERROR_INDEX);", "return;")
 
 
 class TermWriter:
@@ -45,15 +52,11 @@ class TermWriter:
         return name
 
     def offset(self, term: Term, block: Block) -> list[str]:
-        """Of a load or a pick. An index outside its axis ends the step."""
+        """Of a load or a pick."""
         parts = self.function.offset(self.operands[term.slot].strides, self.indices)
         for index, (size, stride) in zip(term.operands, term.axes, strict=True):
             value, name = self.value(index, block, False), f"at{next(self.function.serials)}"
-            signedness = "signed" if index.dtype.kind == "i" else "unsigned"
-            home = block.outermost_with(self.axes[index])
-            home.add(f"const ptrdiff_t {name} = taut_index_{signedness}({value}, {self.function.dim(size)});")
-            with home.open(f"if ({name} < 0)") as failure:
-                failure.add("taut_fail(thread, TAUT_ERROR_INDEX);", "return;")
+            check_index(block.outermost_with(self.axes[index]), name, value, index.dtype, self.function.dim(size))
             parts += self.function.offset([stride], [name])
         return parts
 

@@ -14,6 +14,12 @@ _LONGEST_UNROLLED_FINISH = 12
 
 def write_tiled(function: Function, step: Tiled) -> None:
     function.headers |= {"grid.h", "functions.h", "tile.h" if step.function == "dot" else "window.h"}
+    if step.code:
+        function.headers.add("codec/strips.h")
+        function.body.add(f"const taut_code code = {step.code.c_code};")
+        function.body.add(
+            f"taut_strip_reader weights = taut_read_strips(&code, b, {'scratch' if step.scratch_bytes else 'NULL'});"
+        )
     *conditional, last = step.tiles
     for tile in conditional:
         fits = zip(_extents(function, step, tile), _spans(function, tile), strict=True)
@@ -57,7 +63,7 @@ def _write_grid(function: Function, step: Tiled, tile: Tile, block: Block) -> No
 
 
 def _kernel_fields(function: Function, step: Tiled, tile: Tile) -> dict[str, object]:
-    a, b = step.sources[0], step.sources[-1]
+    a = step.sources[0]
     runs = [braces(function.dim(count), function.dim(stride * a.dtype.itemsize)) for count, stride in step.runs]
     return {
         "encoding": f"TAUT_{step.encoding.name}",
@@ -69,8 +75,8 @@ def _kernel_fields(function: Function, step: Tiled, tile: Tile) -> dict[str, obj
         "taps": braces(*[braces(1, 0)] * (4 - len(runs)), *runs[:-1]),
         "depth": runs[-1],
         "unroll": tile.unroll,
-        "row_stride": function.dim(step.row_stride * b.dtype.itemsize),
-        "panel_stride": function.dim(step.panel_stride * b.dtype.itemsize),
+        "row_stride": function.dim(step.row_stride),
+        "panel_stride": function.dim(step.panel_stride),
         "prefetch_stride": tile.prefetch_stride,
     }
 
@@ -81,6 +87,10 @@ def _call(function: Function, step: Tiled, tile: Tile, outer: list[str]) -> str:
         " + ".join([function.pointer(name, source), *function.offset(source.strides, corner)])
         for name, source in zip("ab", step.sources, strict=False)
     )
+    if tile.decodes:
+        return f"taut_decoding_dot(&kernel, &code, &weights, {a}, tile.n.at, sums);"
+    if step.code:
+        return f"taut_unpacking_dot(&kernel, &code, &weights, {a}, tile.n.at, tile.row_in_block, grid.block, sums);"
     b = f"taut_columns(&kernel, {weights[0]}, tile.n.at)" if weights else "NULL"
     lanes, columns = function.target.lanes, step.out.shape[-1]
     whole = columns % lanes == 0 or (step.packed and step.function == "dot")

@@ -9,7 +9,7 @@ from taut.ir.checks import normal_axis, require_at_most, same_size
 from taut.ir.dims import Dim, Shape
 from taut.ir.dtypes import F32, HALVES, I64, INTEGERS
 from taut.ir.elementwise import broadcast_shapes, cast
-from taut.ir.graph import Value
+from taut.ir.graph import Node, Value
 from taut.ir.views import broadcast, narrow, reshape, squeeze
 
 
@@ -96,6 +96,15 @@ def take(x: Value, indices: Value, axis: int) -> Value:
     x = reshape(x, (*before, x.shape[axis], *(1,) * (spread - 1), *after))
     picked = gather(x, [reshape(indices, (*(1,) * axis, *(indices.shape or (1,)), *(1,) * len(after)))], [axis])
     return picked if indices.rank else squeeze(picked, axis)
+
+
+def is_lookup(node: Node) -> bool:
+    """Whether `node` gathers whole rows of a constant table, as an embedding does."""
+    if node.op != "gather" or node.inputs[0].data is None or len(node.inputs) != 2:
+        return False
+    table, indices = node.inputs
+    (axis,) = node.attrs["axes"]
+    return axis < table.rank - 1 and indices.shape[-1] == 1 and table.size == table.shape[axis] * table.shape[-1]
 
 
 def _picked_shape(x: Value, indices: Sequence[Value], axes: Sequence[int]) -> Shape:

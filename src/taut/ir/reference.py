@@ -83,6 +83,7 @@ def _argsort(x: Array, axis: int, descending: bool) -> Array:
 def _matmul(a: Array, b: Array) -> Array:
     if a.dtype in (I8, U8):
         return (a.astype(F64) @ b.astype(F64)).astype(I64).astype(I32)
+    a = a.astype(F32) if a.dtype in dtypes.HALVES else a
     return a @ b.astype(a.dtype)
 
 

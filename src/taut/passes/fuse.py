@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from taut import ir
 from taut.ir import Graph, Node, Shape, Value, dtypes
 from taut.ir.build import add_node
+from taut.ir.movement import is_lookup
 from taut.ir.rewrite import Rule, rewrite
 
 PRODUCTS = ("matmul", "conv", "pool")
@@ -112,8 +113,11 @@ def _group_loops(graph: Graph, groups: dict[Node, _Group]) -> None:
 
 def _joins(graph: Graph, node: Node, group: _Group, rows: _Rows | None) -> bool:
     value = node.output
-    is_table = any(user and user.op == "gather" and user.inputs[0] is value for user in graph.users[value])
-    if not group.is_open or is_table or node.op == "scan" or len(group.members) >= _LARGEST_GROUP:
+    # A gather's table must be in memory. So must the indices of an embedding, which may be a step of its own.
+    stored = any(
+        user and user.op == "gather" and (user.inputs[0] is value or is_lookup(user)) for user in graph.users[value]
+    )
+    if not group.is_open or stored or node.op == "scan" or len(group.members) >= _LARGEST_GROUP:
         return False
     if rows and rows[0] == group.space and group.axes in (None, rows[1]):
         group.axes = rows[1]

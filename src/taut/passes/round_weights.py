@@ -14,20 +14,35 @@ from taut.ir.rewrite import copy_node, rewrite
 _SMALLEST_TABLE = 1024
 
 
-def round_weights(graph: Graph, dtype: DType) -> Graph:
-    """To nearest even. Biases and the scales of norms stay as they are."""
-    rounded: dict[Value, Value] = {}
+class Rounder:
+    """Rounds to nearest even. Views of one array, such as a tied embedding, stay views of one array."""
 
-    def narrow(value: Value, node: Node) -> Value:
-        assert value.data is not None
-        if value not in rounded:
-            rounded[value] = ir.constant(value.data, dtype)
-            if np.any(np.isinf(np.asarray(rounded[value].data)) & ~np.isinf(value.data)):
+    def __init__(self, dtype: DType) -> None:
+        self._dtype = dtype
+        self._rounded: dict[tuple[int, int, DType], tuple[np.ndarray, np.ndarray]] = {}
+
+    def round(self, weights: Value, node: Node) -> Value:
+        assert weights.data is not None
+        if weights.dtype == self._dtype:
+            return weights
+        order = np.argsort(weights.data.strides)[::-1]
+        source = np.ascontiguousarray(weights.data.transpose(order))
+        key = (source.ctypes.data, source.size, source.dtype)
+        if key not in self._rounded:
+            with np.errstate(over="ignore"):
+                rounded = source.astype(self._dtype)
+            if np.any(np.isinf(rounded) & ~np.isinf(source)):
                 raise OptionError(
-                    f"layer {node.layer!r} has weights that are too large for {dtype}. "
+                    f"layer {node.layer!r} has weights that are too large for {self._dtype}. "
                     "Choose another --weight-dtype, or leave it out."
                 )
-        return rounded[value]
+            self._rounded[key] = source, rounded  # the source is kept so that its address stays its own
+        return ir.constant(self._rounded[key][1].reshape(source.shape).transpose(np.argsort(order)))
+
+
+def round_weights(graph: Graph, dtype: DType) -> Graph:
+    """Biases and the scales of norms stay as they are."""
+    narrow = Rounder(dtype).round
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | Sequence[Value] | None:
         if node.op in ("matmul", "conv") and inputs[1].data is not None and inputs[1].dtype in (F32, *HALVES):

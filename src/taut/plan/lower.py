@@ -8,12 +8,15 @@ import numpy as np
 from taut.ir import Graph, Node, Value, dims
 from taut.ir.dims import Symbol
 from taut.ir.dtypes import I64
+from taut.ir.movement import is_lookup
 from taut.ir.views import VIEWS
 from taut.plan.access import Access, Order, dense, regroup, stored
 from taut.plan.attention import plan_attention
 from taut.plan.layout import Layout, anchor, part_starts, with_innermost
+from taut.plan.lookups import plan_lookup
 from taut.plan.loops import plan_copy, plan_loops, plan_scatter
 from taut.plan.machine import Machine
+from taut.plan.matrices import Matrices
 from taut.plan.products import dense_axis, natural_order, plan_product
 from taut.plan.steps import Argsort, Branch, Kernel, Measure, Repeat, Require, Step, spell_shape
 from taut.plan.terms import Formula, Term
@@ -24,6 +27,7 @@ class Context:
     """What the graphs of one model share."""
 
     machine: Machine
+    matrices: Matrices
     defined: set[Symbol]
     write_backs: list[Kernel] = field(default_factory=list)  # the copies that carry state, or a loop, forward
 
@@ -119,9 +123,15 @@ class _Lowering:
         def access_of(value: Value) -> Access:
             return self.access(outside.get(value, value))
 
+        looked_up: dict[Node, Access] = {}
+        for gather in filter(is_lookup, body.nodes):
+            if planned := plan_lookup(self.machine, self.context.matrices, gather, access_of(gather.inputs[1])):
+                self.add(planned[0])
+                looked_up[gather] = planned[1]
+
         reduction = next((each for each in body.nodes if each.op in ("reduce", "scan")), None)
         formula = Formula(reduction.inputs[0].shape if reduction else node.output.shape)
-        result = formula.translate(body.nodes, body.outputs[0], access_of)
+        result = formula.translate(body.nodes, body.outputs[0], access_of, looked_up)
         step: Kernel
         if product := anchor(node):
             inputs = [
@@ -131,7 +141,7 @@ class _Lowering:
                 for position, value in enumerate(product.inputs)
             ]
             out = self.place(node.output, natural_order(product))
-            step = plan_product(self.machine, product, inputs, formula, result, out)
+            step = plan_product(self.machine, self.context.matrices, product, inputs, formula, result, out)
         else:
             tables = [access_of(each.inputs[0]) for each in body.nodes if each.op == "gather"]
             out = self.place(node.output, _main_order([*tables, *formula.operands], node.output.rank))

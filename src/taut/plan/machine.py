@@ -28,6 +28,11 @@ class Machine:
     def worth_a_team(self, shared_cycles: float) -> bool:
         return shared_cycles >= _SHARED_CALL_CYCLES
 
+    @property
+    def decoder_vectors(self) -> int:
+        """What decoding a line may keep on the stack: its words, and its tables."""
+        return 2 * 64 // self.target.lanes + 16
+
     def frame_bytes(self, terms: Sequence[Term], operands: int, sums: int = 0) -> int:
         """A bound on a kernel's stack frame, if the compiler were to keep every sum and temporary there."""
         vectors = sums + sum(min(term.cost, 12) for term in terms) + operands

@@ -14,6 +14,7 @@ from taut.plan.barriers import place_barriers
 from taut.plan.lifetimes import find_tenants
 from taut.plan.lower import Context, lower
 from taut.plan.machine import Machine
+from taut.plan.matrices import Matrices
 from taut.plan.steps import Kernel, Require, Step, flatten
 from taut.targets import Target
 from taut.weights.blob import Blob
@@ -35,7 +36,7 @@ class Plan:
     parallel: bool
 
 
-def make_plan(module: Module, target: Target, threads: int | None, max_stack: int) -> Plan:
+def make_plan(module: Module, target: Target, threads: int | None, max_stack: int, compress: str) -> Plan:
     chosen = tuple(dims.symbols(*(size for port in module.inputs for size in port.shape)))
     forward_bytes = _FORWARD_BYTES + 8 * (len(chosen) + _count_symbols(module.graph))
     machine = Machine(target, threads, max_stack - forward_bytes)
@@ -48,12 +49,13 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
         state.append(dense(port.dtype, port.shape, None, "state", state_bytes))
         state_bytes += arena.align(state[-1].buffer.nbytes)
 
-    context = Context(machine, set(chosen))
+    context = Context(machine, Matrices(module.graph, compress, target, bool(state)), set(chosen))
     steps = lower(context, module.graph, [*inputs, *state], outputs, state)
     early = [s for s in steps if isinstance(s, Require) and set(dims.symbols(s.non_negative)) <= set(chosen)]
     checked_early = set(early)
     steps = [step for step in steps if step not in checked_early]
     arena_bytes, peak_bytes = _place_tensors(steps, context)
+    del context  # with the arrays that it holds
     parallel = place_barriers(machine, steps)
 
     kernels = [step for step in flatten(steps) if isinstance(step, Kernel)]

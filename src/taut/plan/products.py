@@ -1,15 +1,16 @@
 """Matrix products, convolutions and pooling, each put in the terms of the one tile."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from taut.errors import LimitError
 from taut.ir import Dim, Node, Shape, dims
 from taut.ir.dtypes import F32
-from taut.plan.access import Access, channels_last, merge_axes, regroup, stored
+from taut.plan.access import Access, channels_last, merge_axes, regroup
 from taut.plan.machine import Machine
+from taut.plan.matrices import Matrices
 from taut.plan.steps import Tiled, TileFunction
 from taut.plan.terms import Formula, Term
 from taut.plan.tiling import choose_tiles, count_tiles
@@ -46,16 +47,35 @@ def natural_order(node: Node) -> tuple[int, ...]:
     return tuple(range(node.output.rank)) if node.op == "matmul" else channels_last(node.output.rank)
 
 
+@dataclass(frozen=True)
+class _Product:
+    """Over the axes of `results`, the last of which are columns."""
+
+    function: TileFunction
+    results: Sequence[Access]  # the output, then the operands of the work that follows
+    a: Access  # where each sum starts
+    runs: Sequence[tuple[Dim, Dim]]
+    b: Access | np.ndarray | None = None  # of shape (*batch, k, n)
+    batch_axes: Sequence[int] = ()
+
+
 def plan_product(
-    machine: Machine, node: Node, inputs: Sequence[Access | np.ndarray], formula: Formula, result: Term, out: Access
+    machine: Machine,
+    matrices: Matrices,
+    node: Node,
+    inputs: Sequence[Access | np.ndarray],
+    formula: Formula,
+    result: Term,
+    out: Access,
 ) -> Tiled:
     """Constant weights come as an array, to be packed."""
     a, results = inputs[0], [out, *formula.operands]
     assert isinstance(a, Access)
     if node.op == "matmul":
-        step = _matmul(a, inputs[1], results, result)
+        product = _matmul(a, inputs[1], results)
     else:
-        step = _sliding(node, a, inputs[1] if node.op == "conv" else None, results, result)
+        product = _sliding(node, a, inputs[1] if node.op == "conv" else None, results)
+    step = _tiled(matrices, node, product, result)
     choose_tiles(machine, step)
     if count_tiles(machine, step) > _MOST_TILES:
         raise LimitError(
@@ -64,14 +84,14 @@ def plan_product(
     return step
 
 
-def _matmul(a: Access, b: Access | np.ndarray, results: Sequence[Access], result: Term) -> Tiled:
+def _matmul(a: Access, b: Access | np.ndarray, results: Sequence[Access]) -> _Product:
     space = results[0].shape
     runs = [(a.shape[-1], a.strides[-1])]
     rows = a.split(len(space) - 1, (1,), (0,)).broadcast(space)
-    return _tiled("dot", rows, runs, b, range(len(space) - 2), results, result)
+    return _Product("dot", results, rows, runs, b, range(len(space) - 2))
 
 
-def _sliding(node: Node, x: Access, w: Access | np.ndarray | None, results: Sequence[Access], result: Term) -> Tiled:
+def _sliding(node: Node, x: Access, w: Access | np.ndarray | None, results: Sequence[Access]) -> _Product:
     """The axes are (batch, *space, group, column). Padding has been written out already."""
     rank, channelwise = len(x.shape), is_channelwise(node)
     window = node.attrs["window"] if w is None else w.shape[2:]
@@ -91,8 +111,7 @@ def _sliding(node: Node, x: Access, w: Access | np.ndarray | None, results: Sequ
     if x.dtype.itemsize < 4 and not channelwise and runs[-1][1] != 1:
         runs.append((1, 1))
     if w is None:
-        function: TileFunction = "max_pool" if node.attrs["function"] == "max" else "sum_pool"
-        return _tiled(function, rows, runs, None, (), results, result)
+        return _Product("max_pool" if node.attrs["function"] == "max" else "sum_pool", results, rows, runs)
 
     terms = dims.product(patch.shape)
     w = w.transpose((*(axis + 1 for axis in order), 0))
@@ -100,45 +119,39 @@ def _sliding(node: Node, x: Access, w: Access | np.ndarray | None, results: Sequ
     by_term = w.reshape(shape) if isinstance(w, Access) else w.reshape([dims.upper(size) for size in shape])
     assert by_term is not None
     matrices = by_term.transpose((1, 0, 2))
-    return _tiled("depthwise" if channelwise else "dot", rows, runs, matrices, (rank - 1,), results, result)
+    return _Product("depthwise" if channelwise else "dot", results, rows, runs, matrices, (rank - 1,))
 
 
-def _tiled(
-    function: TileFunction,
-    a: Access,
-    runs: Sequence[tuple[Dim, Dim]],
-    b: Access | np.ndarray | None,
-    batch_axes: Sequence[int],
-    results: Sequence[Access],
-    result: Term,
-) -> Tiled:
-    """`b` has shape (*batch, k, n), and its batch runs along `batch_axes` of the results."""
-    space, packed = results[0].shape, isinstance(b, np.ndarray)
-    encoding = encoding_for(a.dtype, F32 if b is None else b.dtype, function == "depthwise")
-    sources = [a]
-    row_stride: Dim = 0
-    panel_stride: Dim = 0
-    if b is not None:
-        if isinstance(b, np.ndarray):
-            panels = encoding.pack(b, dims.upper(runs[-1][0]))
-            matrices, row_stride = stored(panels), PANEL * encoding.group
-            panel_stride = dims.product(panels.shape[b.ndim - 1 :])
-        else:
-            matrices, row_stride, panel_stride = b, b.strides[-2], PANEL
-        batch = dict(zip(batch_axes, matrices.strides, strict=False))
-        sources.append(replace(matrices, shape=space, strides=tuple(batch.get(axis, 0) for axis in range(len(space)))))
-    out, *rest = _three_axes([*results, *sources], sources[1] if b is not None else None)
+def _tiled(matrices: Matrices, node: Node, product: _Product, result: Term) -> Tiled:
+    a, b, space = product.a, product.b, product.results[0].shape
+    encoding = encoding_for(a.dtype, F32 if b is None else b.dtype, product.function == "depthwise")
+    code, weights = None, b if isinstance(b, Access) else None
+    row_stride: Dim = weights.strides[-2] * weights.dtype.itemsize if weights else 0
+    panel_stride: Dim = PANEL * weights.dtype.itemsize if weights else 0
+    if isinstance(b, np.ndarray):
+        matrix = matrices.for_product(node, b, encoding, dims.upper(product.runs[-1][0]))
+        code, weights = matrix.code, matrix.access
+        encoding = encoding_for(F32, F32) if code and a.dtype == F32 else encoding
+        row_stride = PANEL * encoding.column_bytes
+        panel_stride = (
+            row_stride * dims.ceil_div(code.shape[0], encoding.group) if code else matrix.panel_size * b.itemsize
+        )
+    if weights:
+        batch = {} if code else dict(zip(product.batch_axes, weights.strides, strict=False))
+        weights = replace(weights, shape=space, strides=tuple(batch.get(axis, 0) for axis in range(len(space))))
+    out, *rest = _three_axes([*product.results, a, *filter(None, [weights])], weights)
     return Tiled(
-        function=function,
+        function=product.function,
         encoding=encoding,
         out=out,
-        operands=rest[: len(results) - 1],
-        sources=rest[len(results) - 1 :],
+        operands=rest[: len(product.results) - 1],
+        sources=rest[len(product.results) - 1 :],
         result=result,
-        runs=runs,
-        packed=packed,
+        runs=product.runs,
+        packed=isinstance(b, np.ndarray),
         row_stride=row_stride,
         panel_stride=panel_stride,
+        code=code,
     )
 
 

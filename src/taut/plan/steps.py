@@ -9,8 +9,10 @@ from typing import Literal
 from taut.ir import Dim, Shape
 from taut.ir.dims import Symbol
 from taut.plan.access import Access
+from taut.plan.matrices import Matrix
 from taut.plan.terms import Term, walk
 from taut.weights.encodings import Encoding
+from taut.weights.format import Info
 
 TileFunction = Literal["dot", "depthwise", "sum_pool", "max_pool"]
 
@@ -90,6 +92,7 @@ class Tile:
     unroll: int = 1
     block: int = 1  # rows of tiles that stay in cache together
     prefetch_stride: int = 0
+    decodes: bool = False  # compressed weights, in registers; otherwise a strip of them is first unpacked
 
     @property
     def rows(self) -> int:
@@ -109,8 +112,9 @@ class Tiled(Kernel):
     encoding: Encoding
     runs: Sequence[tuple[Dim, Dim]]  # the loops through `a` that make one sum: a count and a stride each
     packed: bool  # `b` is in panels; otherwise it is an activation, whose rows are `row_stride` apart
-    row_stride: Dim
+    row_stride: Dim  # in bytes, as is the next
     panel_stride: Dim
+    code: Info | None = None  # `b` is a compressed blob, and the strides are those of a strip once unpacked
     tiles: Sequence[Tile] = ()  # the first that fits the run-time sizes is used
     share_columns: bool = False
 
@@ -124,6 +128,14 @@ class Attention(Kernel):
     window: int
     scores: Tile
     values: Tile
+
+
+@dataclass(eq=False, kw_only=True)
+class Lookup(Kernel):
+    """Each element of `out` is the start of a row. The sources are the matrix and the indices."""
+
+    matrix: Matrix
+    table_shape: tuple[int, int]
 
 
 @dataclass(eq=False, kw_only=True)

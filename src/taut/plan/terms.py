@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -100,8 +100,13 @@ class Formula:
         moves = tuple((access.shape[axis], access.strides[axis]) for axis in axes)
         return Term("pick", access.dtype, tuple(indices), slot=self.slot(fixed), axes=moves)
 
-    def translate(self, nodes: Sequence[Node], result: Value, access_of: Callable[[Value], Access]) -> Term:
-        """The term for `result`. A node that is no map, gather or reduction is the tile."""
+    def translate(
+        self, nodes: Sequence[Node], result: Value, access_of: Callable[[Value], Access], done: Mapping[Node, Access]
+    ) -> Term:
+        """The term for `result`. A node that is no map, gather or reduction is the tile.
+
+        The results of the nodes in `done` are in memory already, perhaps widened.
+        """
         terms: dict[Value, Term] = {}
 
         def term_of(value: Value) -> Term:
@@ -111,7 +116,10 @@ class Formula:
 
         for node in nodes:
             dtype = node.output.dtype
-            if node.op == "gather":
+            if node in done:
+                term = self.load(done[node])
+                term = term if term.dtype == dtype else Term("apply", dtype, (term,), "cast")
+            elif node.op == "gather":
                 term = self.pick(access_of(node.inputs[0]), [*map(term_of, node.inputs[1:])], node.attrs["axes"])
             elif node.op == "map":
                 term = Term("apply", dtype, tuple(map(term_of, node.inputs)), node.kind)

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from taut.ir import Dim, dims
 from taut.plan.machine import Machine
+from taut.plan.matrices import FEW_ROWS
 from taut.plan.steps import Tile, Tiled
 from taut.plan.terms import walk
+from taut.weights.format import STRIP
 from taut.weights.panels import PANEL
 
 _FMA_LATENCY = 4
@@ -17,6 +19,7 @@ _L1_WAYS = 8
 _L1_BYTES = 32 << 10
 _BLOCK_BYTES = 256 << 10  # of rows, leaving the rest of the second cache to weights and results
 _WEIGHTS_IN_CACHE = 128 << 10
+_ROWS_AN_UNPACKING = 256  # which then costs a few percent
 _MOST_UNROLL = 8
 _SMALL_EXTENT = 4
 
@@ -35,8 +38,10 @@ def choose_tiles(machine: Machine, step: Tiled) -> None:
     outer = dims.upper(dims.product(step.out.shape[:-3]))
     step.cycles = outer * _cycles(machine, step, tiles[0], most)
     step.stack_bytes = max(_frame_bytes(machine, step, tile) for tile in tiles)
+    if step.code and not all(tile.decodes for tile in tiles):
+        step.scratch_bytes = STRIP // PANEL * dims.upper(step.panel_stride)
     step.parallel = machine.worth_sharing(step.cycles)
-    step.share_columns = step.function == "dot" and _weight_bytes(step) > _row_bytes(step)
+    step.share_columns = step.function == "dot" and _weight_bytes(step) * (1 + bool(step.code)) > _row_bytes(step)
     step.tiles = [_schedule(machine, step, replace(tile, unroll=_unroll(step, tile))) for tile in tiles]
 
 
@@ -49,15 +54,22 @@ def count_tiles(machine: Machine, step: Tiled) -> int:
 
 def column_unit(step: Tiled, tile: Tile, lanes: int) -> int:
     """A tile starts at a multiple of this many columns."""
+    if step.code:
+        return tile.vectors * lanes
     return min(tile.vectors * lanes, PANEL) if step.packed else lanes
 
 
 def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns: int) -> Iterator[Tile]:
     target, lanes = machine.target, machine.target.lanes
+    if _decodes_in_registers(machine, step, height * width):
+        yield from (Tile(1, wide, STRIP // lanes, decodes=True) for wide in range(1, width + 1))
+        return
     for vectors in range(1, 17 if lanes == 1 else 9) if step.function == "dot" else (1,):
         span = vectors * lanes
         unit = column_unit(step, Tile(1, 1, vectors), lanes)
         if span > dims.upper(dims.ceil_div(columns, unit)) * unit or (step.packed and span % PANEL and PANEL % span):
+            continue
+        if step.code and STRIP % span:
             continue
         most_rows = min(target.accumulators, target.registers - vectors - 1) // vectors
         if _is_emulated(machine, step):
@@ -67,6 +79,12 @@ def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns:
         for high in range(1, min(height, most_rows) + 1):
             for wide in range(1, min(width, most_rows // high) + 1):
                 yield Tile(high, wide, vectors)
+
+
+def _decodes_in_registers(machine: Machine, step: Tiled, rows: int) -> bool:
+    few = rows * dims.upper(dims.product(step.out.shape[:-3])) <= FEW_ROWS
+    contiguous = len(step.runs) == 1 and step.runs[0][1] == 1
+    return bool(step.code) and few and contiguous and machine.target.lanes > 1
 
 
 def _is_emulated(machine: Machine, step: Tiled) -> bool:
@@ -87,7 +105,8 @@ def _rank(machine: Machine, step: Tiled, tile: Tile, limits: list[int]) -> tuple
 
 
 def _frame_bytes(machine: Machine, step: Tiled, tile: Tile) -> int:
-    return machine.frame_bytes(walk(step.result), len(step.operands) + 2, tile.sums + tile.vectors + tile.rows // 2)
+    vectors = tile.sums + tile.vectors + tile.rows // 2 + bool(step.code) * machine.decoder_vectors
+    return machine.frame_bytes(walk(step.result), len(step.operands) + 2, vectors)
 
 
 def _terms(step: Tiled) -> int:
@@ -133,7 +152,7 @@ def _unroll(step: Tiled, tile: Tile) -> int:
 
 
 def _weight_bytes(step: Tiled) -> int:
-    return _terms(step) * dims.upper(step.out.shape[-1]) * step.sources[1].dtype.itemsize
+    return _steps(step) * dims.upper(step.out.shape[-1]) * step.encoding.column_bytes
 
 
 def _bytes_a_row(step: Tiled) -> int:
@@ -149,15 +168,19 @@ def _row_bytes(step: Tiled) -> int:
 
 def _schedule(machine: Machine, step: Tiled, tile: Tile) -> Tile:
     """Weights that outgrow the first cache are passed over a block of rows, while the next are fetched."""
-    if step.function != "dot" or _weight_bytes(step) <= _L1_BYTES:
+    if step.function != "dot" or (_weight_bytes(step) <= _L1_BYTES and not step.code):
         return tile
     *outer, height, width, _ = step.out.shape
     if not any(step.sources[1].strides[:-3]):
         height *= dims.product(outer)
     rows = dims.upper(dims.ceil_div(height, tile.high) * dims.ceil_div(width, tile.wide))
     blocks = dims.ceil_div(rows * tile.rows * _bytes_a_row(step), _BLOCK_BYTES)
+    if step.code:
+        blocks = dims.minimum(blocks, dims.ceil_div(rows * tile.rows, _ROWS_AN_UNPACKING))
     block = max(dims.upper(dims.ceil_div(rows, blocks)), 1)
     if not step.packed or _weight_bytes(step) <= _WEIGHTS_IN_CACHE:
         return replace(tile, block=block)
-    row_bytes = tile.vectors * machine.target.lanes * step.sources[1].dtype.itemsize * step.encoding.group
+    row_bytes = tile.vectors * machine.target.lanes * step.encoding.column_bytes
+    if step.code:
+        row_bytes = row_bytes * step.sources[1].buffer.nbytes // _weight_bytes(step) * (not tile.decodes)
     return replace(tile, block=block, prefetch_stride=dims.upper(dims.ceil_div(row_bytes, block)))

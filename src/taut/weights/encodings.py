@@ -5,27 +5,32 @@ from dataclasses import dataclass
 import numpy as np
 
 from taut.ir.dtypes import BF16, F16, F32, I8, U8, DType
-from taut.weights.panels import to_grouped_panels, to_panels
+from taut.weights.panels import pad_runs, to_grouped_panels, to_panels
 
 
 @dataclass(frozen=True)
 class Encoding:
     name: str  # after TAUT_ in C
+    column_bytes: int  # in a row of a panel
     group: int = 1  # values of k that a lane takes in one step
     instruction: str = ""  # the feature that does that step, which is otherwise emulated in more registers
+
+    def pad_runs(self, matrix: np.ndarray, run: int) -> np.ndarray:
+        """For the compressed format, which itself pads the end of k."""
+        return matrix if run == len(matrix) else pad_runs(matrix, run, self.group)
 
     def pack(self, matrices: np.ndarray, run: int) -> np.ndarray:
         return to_panels(matrices) if self.group == 1 else to_grouped_panels(matrices, run)
 
 
 _BY_TYPES = {
-    (F32, F32): Encoding("F32"),
-    (F32, BF16): Encoding("BF16"),
-    (F32, F16): Encoding("F16"),
-    (U8, I8): Encoding("U8_I8", 4, "avx512vnni"),
-    (BF16, BF16): Encoding("BF16_PAIRS", 2, "avx512bf16"),
+    (F32, F32): Encoding("F32", 4),
+    (F32, BF16): Encoding("BF16", 2),
+    (F32, F16): Encoding("F16", 2),
+    (U8, I8): Encoding("U8_I8", 4, 4, "avx512vnni"),
+    (BF16, BF16): Encoding("BF16_PAIRS", 4, 2, "avx512bf16"),
 }
 
 
 def encoding_for(activations: DType, weights: DType, depthwise: bool = False) -> Encoding:
-    return Encoding("I8") if depthwise and weights == I8 else _BY_TYPES[activations, weights]
+    return Encoding("I8", 1) if depthwise and weights == I8 else _BY_TYPES[activations, weights]

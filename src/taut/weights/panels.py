@@ -22,11 +22,19 @@ def to_grouped_panels(matrices: np.ndarray, run: int | None = None) -> np.ndarra
     A group is 4 bytes of consecutive values of k. Each `run` of k (the kernel's `depth.count`; by default all of k)
     is padded with zeros to whole groups.
     """
-    *outer, depth, columns = matrices.shape
     group = 4 // matrices.itemsize
+    panels = to_panels(pad_runs(matrices, run, group))
+    return np.ascontiguousarray(
+        panels.reshape(*panels.shape[:-2], panels.shape[-2] // group, group, PANEL).swapaxes(-1, -2)
+    )
+
+
+def pad_runs(matrices: np.ndarray, run: int | None, group: int) -> np.ndarray:
+    """Adds rows of zeros, so that each `run` of k is a whole number of groups."""
+    *outer, depth, columns = matrices.shape
     runs, run = (1, depth) if not run else (depth // run, run)
-    rows = -(-run // group)
-    padded = np.zeros((*outer, runs, rows * group, columns), matrices.dtype)
+    if run % group == 0:
+        return matrices
+    padded = np.zeros((*outer, runs, run + -run % group, columns), matrices.dtype)
     padded[..., :run, :] = matrices.reshape(*outer, runs, run, columns)
-    panels = to_panels(padded.reshape(*outer, runs * rows * group, columns))
-    return np.ascontiguousarray(panels.reshape(*panels.shape[:-2], runs * rows, group, PANEL).swapaxes(-1, -2))
+    return padded.reshape(*outer, runs * padded.shape[-2], columns)

@@ -1,0 +1,96 @@
+"""How each constant matrix is stored: in plain panels or losslessly compressed, and only once."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from taut.ir import Graph, Node, dims
+from taut.ir.dtypes import BF16, F16, F32, I8, U8
+from taut.plan.access import Access, stored
+from taut.targets import Target
+from taut.weights import encoder
+from taut.weights.encodings import Encoding, encoding_for
+from taut.weights.format import Info
+
+FEW_ROWS = 4  # up to this many, a product waits on memory and decodes in registers
+_SMALLEST_BYTES = 1024  # a header and an index would eat what less could save
+
+
+@dataclass(frozen=True)
+class Matrix:
+    access: Access  # of its panels, with any batch axes first, or of its blob
+    encoding: Encoding
+    panel_size: int  # in elements
+    code: Info | None = None
+
+
+class Matrices:
+    def __init__(self, graph: Graph, compress: str, target: Target, has_state: bool) -> None:
+        products = [node for node in _nodes(graph) if node.op in ("matmul", "conv") and node.inputs[1].data is not None]
+        self._always = compress == "always"
+        self._compressed = set(products) if self._always else set()
+        if compress == "auto" and target.lanes > 1:
+            # A model with state is mostly run on its shortest input, as a language model is.
+            usual = dims.lower if has_state else dims.upper
+            waiting = [node for node in products if usual(_rows(node)) <= FEW_ROWS]
+            if sum(_weights(node).nbytes for node in waiting) > target.last_cache_bytes:
+                self._compressed = set(waiting)
+        self._readers = {_identity(_weights(node)): node for node in products if node.op == "matmul"}
+        self._stored: dict[Hashable, tuple[np.ndarray, Matrix]] = {}
+
+    def for_product(self, node: Node, matrices: np.ndarray, encoding: Encoding, run: int) -> Matrix:
+        """`matrices` has shape (*batch, k, n), and k comes in runs that the kernel takes one at a time."""
+        alone = matrices.size == matrices.shape[-2] * matrices.shape[-1]
+        depthwise = node.op == "conv" and node.attrs["groups"] > 1
+        return self._store(matrices, encoding, run, node in self._compressed and alone and not depthwise)
+
+    def for_table(self, table: np.ndarray) -> Matrix | None:
+        """An embedding table as the columns of a matrix, if it is compressed or tied to a product."""
+        if reader := self._readers.get(_identity(table.T)):
+            encoding = encoding_for(reader.inputs[0].dtype, table.dtype)
+            return self.for_product(reader, _weights(reader), encoding, table.shape[1])
+        if not self._always or table.dtype not in (F32, BF16, F16, I8, U8):
+            return None
+        table = table.view(I8) if table.dtype == U8 else table
+        encoding = encoding_for(U8 if table.dtype == I8 else F32, table.dtype)
+        matrix = self._store(table.T, encoding, table.shape[1], compress=True)
+        return matrix if matrix.code and matrix.access.buffer.nbytes < table.nbytes else None
+
+    def _store(self, matrices: np.ndarray, encoding: Encoding, run: int, compress: bool) -> Matrix:
+        if not compress or matrices.nbytes < _SMALLEST_BYTES:
+            panels = encoding.pack(matrices, run)
+            return Matrix(stored(panels), encoding, int(np.prod(panels.shape[matrices.ndim - 1 :])))
+        key = (_identity(matrices), encoding, run)
+        if key not in self._stored:
+            matrix = encoding.pad_runs(matrices.reshape(matrices.shape[-2:]), run)
+            coded = encoder.encode(matrix)
+            # The array is kept so that its address stays its own.
+            self._stored[key] = matrices, Matrix(stored(coded.blob), encoding, 0, coded.info)
+        result = self._stored[key][1]
+        plain_bytes = matrices.nbytes // matrices.shape[-1] * (matrices.shape[-1] + -matrices.shape[-1] % 16)
+        return result if result.access.buffer.nbytes < plain_bytes else self._store(matrices, encoding, run, False)
+
+
+def _nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph.nodes:
+        yield node
+        for body in [node.attrs["body"]] if node.op == "fused" else node.attrs.get("bodies", ()):
+            yield from _nodes(body)
+
+
+def _weights(product: Node) -> np.ndarray:
+    weights = product.inputs[1].data
+    assert weights is not None
+    return weights
+
+
+def _rows(product: Node) -> dims.Dim:
+    shape, columns = product.output.shape, 1 if product.op == "conv" else product.output.rank - 1
+    return dims.product(size for axis, size in enumerate(shape) if axis != columns)
+
+
+def _identity(array: np.ndarray) -> Hashable:
+    """The same for two views of the same elements in the same order."""
+    array = array.squeeze()
+    return array.ctypes.data, array.shape, array.strides, array.dtype

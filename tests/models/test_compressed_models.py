@@ -1,0 +1,46 @@
+"""`compress=` changes the size of a model, and not one bit of its results."""
+
+import numpy as np
+import pytest
+
+import taut
+from benchmarks import zoo
+from taut import targets
+
+pytestmark = pytest.mark.usefixtures("models")
+
+
+def compare(path, samples, **options):
+    plain, packed = (taut.compile(path, compress=setting, **options) for setting in ("never", "always"))
+    for inputs in samples:
+        for result, expected in zip(packed.run(inputs).values(), plain.run(inputs).values(), strict=True):
+            assert result.tobytes() == expected.tobytes()
+    return packed.memory.weights / plain.memory.weights
+
+
+@pytest.mark.parametrize("target", [*targets.BASELINES, "native"])
+@pytest.mark.parametrize(
+    ("file", "options", "largest"),
+    [
+        ("micro_kws_m_fp32.onnx", {}, 0.88),
+        ("micro_kws_m_fp32.onnx", {"weight_dtype": "bf16"}, 0.76),
+        ("micro_kws_m_fp32.onnx", {"weight_dtype": "fp16"}, 0.97),
+        ("micro_kws_m_qoperator.onnx", {}, 0.99),
+    ],
+)
+def test_convolutions_and_products(models, target, file, options, largest):
+    if not targets.runs_here(targets.resolve(target)):
+        pytest.skip(f"this processor cannot run {target}")
+    inputs = zoo.MODELS["micro_kws_m_fp32"].sample(np.random.default_rng(0))
+    assert compare(models / file, [{name: x / 10 for name, x in inputs.items()}], target=target, **options) < largest
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "largest"),
+    [("minilm", {}, 0.86), ("minilm", {"math": "bf16", "weight_dtype": "bf16"}, 0.72), ("minilm_int8", {}, 0.9)],
+)
+def test_embedding_tables_and_any_number_of_rows(name, options, largest):
+    rng = np.random.default_rng(1)
+    samples = [zoo.sentence(rng, length) for length in (1, 3, 4, 7, 64)]
+    dims = {"batch_size": 1, "sequence_length": (1, 64)}
+    assert compare(zoo.MODELS[name].locate(), samples, dims=dims, **options) < largest
