@@ -16,10 +16,9 @@ def write_tiled(function: Function, step: Tiled) -> None:
     function.headers |= {"grid.h", "functions.h", "tile.h" if step.function == "dot" else "window.h"}
     if step.code:
         function.headers.add("codec/strips.h")
+        scratch = "scratch" if step.scratch_bytes else "NULL"
         function.body.add(f"const taut_code code = {step.code.c_code};")
-        function.body.add(
-            f"taut_strip_reader weights = taut_read_strips(&code, b, {'scratch' if step.scratch_bytes else 'NULL'});"
-        )
+        function.body.add(f"taut_strip_reader weights = taut_read_strips(&code, b, {scratch});")
     *conditional, last = step.tiles
     for tile in conditional:
         fits = zip(_extents(function, step, tile), _spans(function, tile), strict=True)

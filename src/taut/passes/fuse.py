@@ -26,7 +26,7 @@ class _Group:
     space: Shape
     axes: tuple[int, ...] | None = None
     members: list[Node] = field(default_factory=list)
-    is_open: bool = True
+    product: Node | None = None
 
 
 def fuse(graph: Graph) -> Graph:
@@ -43,7 +43,7 @@ def _rule(graph: Graph) -> Rule:
     for node in reversed(graph.nodes):
         if node.op in PRODUCTS:
             members = _with_epilogue(graph, node, groups)
-            groups |= dict.fromkeys(members, _Group(members[-1], node.output.shape, None, members, is_open=False))
+            groups |= dict.fromkeys(members, _Group(members[-1], node.output.shape, None, members, product=node))
     _group_loops(graph, groups)
     new: dict[Value, Value] = {}
 
@@ -85,7 +85,8 @@ def _with_epilogue(graph: Graph, product: Node, taken: dict[Node, _Group]) -> li
         if members and not (fits and fits_in_lanes(node)):
             break
         members.append(node)
-        if not waiting:
+        # Once the value has been narrowed, widening it again is left to whatever reads it.
+        if not waiting and _width(node) <= _width(members[best - 1]):
             best = len(members)
         users = graph.users[node.output]
         if None in users:
@@ -97,6 +98,10 @@ def _with_epilogue(graph: Graph, product: Node, taken: dict[Node, _Group]) -> li
     return members[:best]
 
 
+def _width(node: Node) -> int:
+    return 4 if node.output.dtype == dtypes.BOOL else node.output.dtype.itemsize
+
+
 def _group_loops(graph: Graph, groups: dict[Node, _Group]) -> None:
     rows = _row_values(graph)
     for node in reversed(graph.nodes):
@@ -106,18 +111,21 @@ def _group_loops(graph: Graph, groups: dict[Node, _Group]) -> None:
         group = homes.pop() if len(homes) == 1 else None
         if not group or not _joins(graph, node, group, rows.get(node.output)):
             space, axes = rows.get(node.output, (node.output.shape, None))
-            group = _Group(node, space, axes, is_open=node.op != "scan")
+            group = _Group(node, space, axes)
         group.members.append(node)
         groups[node] = group
 
 
 def _joins(graph: Graph, node: Node, group: _Group, rows: _Rows | None) -> bool:
     value = node.output
+    if "scan" in (node.op, group.root.op) or len(group.members) >= _LARGEST_GROUP:
+        return False
+    if group.product:
+        is_operand = group.product in graph.users[value]
+        return node.op == "map" and value.shape == group.space and fits_in_lanes(node) and not is_operand
     # A gather's table must be in memory. So must the indices of an embedding, which may be a step of its own.
-    stored = any(
-        user and user.op == "gather" and (user.inputs[0] is value or is_lookup(user)) for user in graph.users[value]
-    )
-    if not group.is_open or stored or node.op == "scan" or len(group.members) >= _LARGEST_GROUP:
+    gathers = [user for user in graph.users[value] if user and user.op == "gather"]
+    if any(gather.inputs[0] is value or is_lookup(gather) for gather in gathers):
         return False
     if rows and rows[0] == group.space and group.axes in (None, rows[1]):
         group.axes = rows[1]

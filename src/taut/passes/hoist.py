@@ -1,4 +1,4 @@
-"""Moves element-wise work ahead of the reshapes and transposes that part it from the product before it."""
+"""Moves work ahead of the views that would keep it from fusing: transposes, and reshapes that follow a product."""
 
 from collections.abc import Sequence
 
@@ -20,6 +20,10 @@ def _rule(graph: Graph) -> Rule:
     follows_product: set[Value] = set()  # through maps, and through views that nothing else reads
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
+        if node.op == "reduce" and (view := inputs[0].made_by("transpose")):
+            order = view.attrs["order"]
+            axes = [order[axis] for axis in node.attrs["axes"]]
+            return ir.reduce(node.attrs["function"], view.inputs[0], axes).transpose(order)
         if node.op not in (*PRODUCTS, "map", "reshape", "transpose"):
             return None
         following = {
@@ -30,9 +34,13 @@ def _rule(graph: Graph) -> Rule:
         users = graph.users[node.output]
         if (node.op in PRODUCTS or following) and all(user and (user.op == "map" or len(users) == 1) for user in users):
             follows_product.add(node.output)
-        if node.op != "map" or not following or not fits_in_lanes(node):
+        if node.op != "map":
             return None
-        return _hoist(node, inputs, following[max(following)], _MOST_VIEWS)
+        if following and fits_in_lanes(node):
+            return _hoist(node, inputs, following[max(following)], _MOST_VIEWS)
+        computed = {position: x.made_by("transpose") for position, x in enumerate(inputs) if x.data is None}
+        orders = {view and view.attrs["order"] for view in computed.values()}
+        return _hoist(node, inputs, min(computed), 1) if len(orders) == 1 and None not in orders else None
 
     return rule
 

@@ -16,9 +16,9 @@ _DEEPEST_NESTING = 64
 
 
 def anchor(node: Node) -> Node | None:
-    """The product that a fused node starts with."""
-    first: Node = node.attrs["body"].nodes[0] if node.op == "fused" else node
-    return first if first.op in (*TILED, "attention") else None
+    """The product in a fused node."""
+    inner: list[Node] = node.attrs["body"].nodes if node.op == "fused" else [node]
+    return next((each for each in inner if each.op in (*TILED, "attention")), None)
 
 
 def with_innermost(rank: int, axis: int) -> Order:

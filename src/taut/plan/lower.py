@@ -12,7 +12,7 @@ from taut.ir.movement import is_lookup
 from taut.ir.views import VIEWS
 from taut.plan.access import Access, Order, dense, regroup, stored
 from taut.plan.attention import plan_attention
-from taut.plan.layout import Layout, anchor, part_starts, with_innermost
+from taut.plan.layout import TILED, Layout, anchor, part_starts, with_innermost
 from taut.plan.lookups import plan_lookup
 from taut.plan.loops import plan_copy, plan_loops, plan_scatter
 from taut.plan.machine import Machine
@@ -257,6 +257,7 @@ def _main_order(accesses: Iterable[Access], rank: int) -> Order:
 
 
 def _summary(nodes: Sequence[Node]) -> str:
+    nodes = sorted(nodes, key=lambda node: node.op not in TILED)
     inputs = ", ".join(spell_shape(value.shape) for value in nodes[0].inputs)
     kinds = [f"reduce-{node.attrs['function']}" if node.op == "reduce" else node.kind for node in nodes]
     return f"{' '.join([f'{kinds[0]}({inputs})', *kinds[1:]])} -> {spell_shape(nodes[-1].output.shape)}"
