@@ -47,6 +47,14 @@ TAUT_INLINE ptrdiff_t taut_floordiv(ptrdiff_t a, ptrdiff_t b) {
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+// The same pointer, which the compiler no longer knows it to be.
+TAUT_INLINE const char *taut_opaque(const char *pointer) {
+#if defined(__GNUC__)
+    __asm__ volatile("" : "+r"(pointer));
+#endif
+    return pointer;
+}
+
 TAUT_INLINE bool taut_within(int64_t x, int64_t low, int64_t high) { return low <= x && x <= high; }
 
 // An index into an axis of `size`, counted from the end if it is negative; or -1 if it is outside.

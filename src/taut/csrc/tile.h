@@ -58,7 +58,25 @@ TAUT_INLINE const void *taut_next_weights(const taut_kernel *kernel, const void 
 }
 
 TAUT_INLINE void taut_fill_sums(const taut_kernel *kernel, float value, taut_sum *sums) {
-    TAUT_EACH(i, kernel->high * kernel->wide * kernel->vectors) sums[i].f = vf_splat(value);
+    TAUT_EACH(i, kernel->high * kernel->wide * kernel->vectors) {
+        if (taut_sums_integers(kernel->encoding)) sums[i].i = vi_splat(0);
+        else sums[i].f = vf_splat(value);
+    }
+}
+
+// Parts the loop that made the sums from the code that uses them. gcc otherwise keeps a second copy of each in the loop.
+TAUT_INLINE void taut_hand_over(const taut_kernel *kernel, taut_sum *sums) {
+    TAUT_EACH(i, kernel->high * kernel->wide * kernel->vectors) {
+        if (taut_sums_integers(kernel->encoding)) {
+            vi sum = sums[i].i;
+            TAUT_SETTLE_NOW(sum);
+            sums[i].i = sum;
+        } else {
+            vf sum = sums[i].f;
+            TAUT_SETTLE_NOW(sum);
+            sums[i].f = sum;
+        }
+    }
 }
 
 // Adds one term to every sum.
@@ -66,13 +84,18 @@ TAUT_INLINE void taut_dot_term(const taut_kernel *kernel, const char *a, const c
                                taut_sum *sums) {
     const int vectors = kernel->vectors;
     vf weights[TAUT_MOST_VECTORS];
-    TAUT_EACH(v, vectors) {
-        const char *from = b + taut_column_offset(kernel, v * TAUT_LANES);
-        weights[v] = taut_load_weights(kernel->encoding, from, v == vectors - 1 ? last_count : TAUT_LANES);
-    }
     TAUT_EACH(row, kernel->high * kernel->wide) {
         const vf x = vf_splat(*(const float *)(a + taut_row_offset(kernel, row)));
-        TAUT_EACH(v, vectors) sums[row * vectors + v].f = vf_fma(x, weights[v], sums[row * vectors + v].f);
+        TAUT_EACH(v, vectors) {
+            if (row == 0) {
+                const char *from = b + taut_column_offset(kernel, v * TAUT_LANES);
+                weights[v] = taut_load_weights(kernel->encoding, from, v == vectors - 1 ? last_count : TAUT_LANES);
+                if (kernel->high * kernel->wide > 1) TAUT_SETTLE(weights[v]);
+            }
+            vf sum = vf_fma(x, weights[v], sums[row * vectors + v].f);
+            TAUT_SETTLE(sum);
+            sums[row * vectors + v].f = sum;
+        }
     }
 }
 
@@ -81,7 +104,10 @@ TAUT_INLINE void taut_dot_group(const taut_kernel *kernel, const char *a, ptrdif
                                 taut_sum *sums) {
     const int vectors = kernel->vectors;
     vi weights[TAUT_MOST_VECTORS];
-    TAUT_EACH(v, vectors) memcpy(&weights[v], b + taut_column_offset(kernel, v * TAUT_LANES), sizeof(vi));
+    TAUT_EACH(v, vectors) {
+        weights[v] = vi_load_int32((const void *)(b + taut_column_offset(kernel, v * TAUT_LANES)), TAUT_LANES);
+        if (kernel->high * kernel->wide > 1) TAUT_SETTLE(weights[v]);
+    }
     TAUT_EACH(row, kernel->high * kernel->wide) {
         const vi x = taut_splat_group(a + taut_row_offset(kernel, row), bytes);
         TAUT_EACH(v, vectors) taut_add_group(kernel->encoding, x, weights[v], &sums[row * vectors + v]);
@@ -92,15 +118,12 @@ TAUT_INLINE void taut_dot_groups(const taut_kernel *kernel, const char *a, const
                                  taut_sum *sums) {
     const ptrdiff_t run_bytes = kernel->depth.count * (4 / taut_group(kernel->encoding));
     const ptrdiff_t prefetch_bytes = kernel->prefetch_stride * kernel->unroll;
-    TAUT_EACH(i, kernel->high * kernel->wide * kernel->vectors) {
-        if (kernel->encoding == TAUT_U8_I8) sums[i].i = vi_splat(0);
-        else sums[i].f = vf_splat(0.0f);
-    }
     TAUT_EACH_TAP(*kernel, at) {
         TAUT_NO_UNROLL for (ptrdiff_t term = 0; term < run_bytes / 4; term += kernel->unroll) {
             TAUT_EACH(line, (prefetch_bytes + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
             prefetch = taut_ahead(prefetch, prefetch_bytes);
             TAUT_EACH(turn, kernel->unroll) {
+                if (kernel->x_stride < kernel->unroll * 4) a = taut_opaque(a);
                 taut_dot_group(kernel, a + at + (term + turn) * 4, 4, row + turn * kernel->row_stride, sums);
             }
             row = taut_ahead(row, kernel->unroll * kernel->row_stride);
@@ -112,29 +135,33 @@ TAUT_INLINE void taut_dot_groups(const taut_kernel *kernel, const char *a, const
     }
 }
 
-// sums[row * vectors + v] = the product of a row of `a` and a vector of columns of `b`.
-// The last vector reads only `last_count` columns if it is float32; the other encodings are padded.
-TAUT_INLINE void taut_dot(const taut_kernel *kernel, const void *a, const void *b, ptrdiff_t last_count,
-                          const void *prefetch, taut_sum *sums) {
-    if (taut_group(kernel->encoding) > 1) {
-        taut_dot_groups(kernel, a, b, prefetch, sums);
-        return;
-    }
-    const char *row = b;
+TAUT_INLINE void taut_dot_terms(const taut_kernel *kernel, const char *a, const char *row, ptrdiff_t last_count,
+                                const void *prefetch, taut_sum *sums) {
     const ptrdiff_t prefetch_bytes = kernel->prefetch_stride * kernel->unroll;
-    taut_fill_sums(kernel, 0.0f, sums);
     TAUT_EACH_TAP(*kernel, at) {
-        const char *run = (const char *)a + at;
+        const char *run = a + at;
         TAUT_NO_UNROLL for (ptrdiff_t k = 0; k < kernel->depth.count; k += kernel->unroll) {
             TAUT_EACH(line, (prefetch_bytes + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
             prefetch = taut_ahead(prefetch, prefetch_bytes);
             TAUT_EACH(turn, kernel->unroll) {
+                // Overlapping windows read one element in several turns, and keeping it would spill the sums.
+                if (kernel->x_stride < kernel->unroll * kernel->depth.stride) run = taut_opaque(run);
                 taut_dot_term(kernel, run + (k + turn) * kernel->depth.stride, row + turn * kernel->row_stride,
                               last_count, sums);
             }
             row = taut_ahead(row, kernel->unroll * kernel->row_stride);
         }
     }
+}
+
+// sums[row * vectors + v] = the product of a row of `a` and a vector of columns of `b`.
+// The last vector reads only `last_count` columns if it is float32; the other encodings are padded.
+TAUT_INLINE void taut_dot(const taut_kernel *kernel, const void *a, const void *b, ptrdiff_t last_count,
+                          const void *prefetch, taut_sum *sums) {
+    taut_fill_sums(kernel, 0.0f, sums);
+    if (taut_group(kernel->encoding) > 1) taut_dot_groups(kernel, a, b, prefetch, sums);
+    else taut_dot_terms(kernel, a, b, last_count, prefetch, sums);
+    taut_hand_over(kernel, sums);
 }
 
 #endif

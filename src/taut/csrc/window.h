@@ -16,21 +16,23 @@ TAUT_INLINE taut_sum taut_window_weights(const taut_kernel *kernel, const void *
 TAUT_INLINE void taut_window_term(const taut_kernel *kernel, taut_window_function function, const void *a,
                                   ptrdiff_t count, const taut_sum *weights, taut_sum *sum) {
     if (function == TAUT_DEPTHWISE && kernel->encoding == TAUT_I8) {
-        sum->i = vi_add(sum->i, vi_mul_small(vi_load_uint8(a, count), weights->i));
-    } else if (function == TAUT_DEPTHWISE) {
-        sum->f = vf_fma(vf_load(a, count), weights->f, sum->f);
-    } else {
-        sum->f = function == TAUT_SUM_POOL ? vf_add(sum->f, vf_load(a, count)) : vf_max(sum->f, vf_load(a, count));
+        vi total = vi_add(sum->i, vi_mul_small(vi_load_uint8(a, count), weights->i));
+        TAUT_SETTLE(total);
+        sum->i = total;
+        return;
     }
+    const vf x = vf_load(a, count);
+    vf total = function == TAUT_DEPTHWISE  ? vf_fma(x, weights->f, sum->f)
+               : function == TAUT_SUM_POOL ? vf_add(sum->f, x)
+                                           : vf_max(sum->f, x);
+    TAUT_SETTLE(total);
+    sum->f = total;
 }
 
 TAUT_INLINE void taut_window(const taut_kernel *kernel, taut_window_function function, const void *a, const void *b,
                              ptrdiff_t count, taut_sum *sums) {
     const char *row = b;
-    TAUT_EACH(position, kernel->high * kernel->wide) {
-        if (kernel->encoding == TAUT_I8) sums[position].i = vi_splat(0);
-        else sums[position].f = vf_splat(function == TAUT_MAX_POOL ? -INFINITY : 0.0f);
-    }
+    taut_fill_sums(kernel, function == TAUT_MAX_POOL ? -INFINITY : 0.0f, sums);
     TAUT_EACH_TAP(*kernel, at) {
         TAUT_NO_UNROLL for (ptrdiff_t k = 0; k < kernel->depth.count; k += kernel->unroll) {
             const char *run = (const char *)a + at + k * kernel->depth.stride;
@@ -48,6 +50,7 @@ TAUT_INLINE void taut_window(const taut_kernel *kernel, taut_window_function fun
             }
         }
     }
+    taut_hand_over(kernel, sums);
 }
 
 #endif

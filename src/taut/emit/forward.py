@@ -172,7 +172,7 @@ class _Emitter:
             [f"({', '.join(p for p, _ in pairs)}) {{", *(f"    {line}" for line in function.body.lines), "}"]
         )
         if definition not in self.functions:
-            name = self.functions[definition] = self.names.unique(f"step_{text.identifier(step.layers[0] or 'layer')}")
+            name = self.functions[definition] = "step_" + self.names.unique(_title(step))
             self.definitions.append(f"// {layers}\n// {text.comment(step.summary)}\nTAUT_STEP void {name}{definition}")
         return f"{self.functions[definition]}({', '.join(argument for _, argument in pairs)});  // {layers}"
 
@@ -188,3 +188,9 @@ class _Emitter:
 
     def dim(self, size: Dim) -> str:
         return text.dim(size, self.symbols)
+
+
+def _title(step: Kernel) -> str:
+    """A step that only moves a layer's data says so."""
+    layer, verb = step.layers[0] or "layer", step.summary.split()[0]
+    return f"{layer}_{verb}" if verb in ("copy", "fill") else layer

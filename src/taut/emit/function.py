@@ -62,7 +62,11 @@ class Function:
 
     def offset(self, strides: Sequence[Dim], indices: Sequence[str]) -> list[str]:
         pairs = zip(indices, strides, strict=False)
-        return [index if stride == 1 else f"{index} * {self.dim(stride)}" for index, stride in pairs if stride != 0]
+        return [
+            index if stride == 1 else f"{index} * {self.dim(stride)}"
+            for index, stride in pairs
+            if index and stride != 0
+        ]
 
     def words(self) -> set[str]:
         return set(re.findall(r"\w+", "\n".join(self.body.lines)))

@@ -30,6 +30,7 @@ class TermWriter:
         self.function, self.operands, self.indices, self.vector_axis = function, operands, indices, vector_axis
         self.axes = axes_read(walk(*roots), operands, reduced)
         self.lanes = "TAUT_LANES"  # how many are real, in the vector at hand
+        self.origins: Sequence[str] = ()  # added to the indices, apart, so that what differs within a tile is constant
 
     def is_vector(self, term: Term) -> bool:
         return self.vector_axis in self.axes[term]
@@ -40,7 +41,7 @@ class TermWriter:
 
     def store(self, out: Access, term: Term, block: Block, vector: bool) -> None:
         value, pointer = self.value(term, block, vector), self.function.pointer("out", out)
-        offset = self.function.offset(out.strides, self.indices)
+        offset = self._place(out)
         if vector:
             block.add(vector_ops.store(out.dtype, " + ".join([pointer, *offset]), self._stride(out), value, self.lanes))
         else:
@@ -53,7 +54,7 @@ class TermWriter:
 
     def offset(self, term: Term, block: Block) -> list[str]:
         """Of a load or a pick."""
-        parts = self.function.offset(self.operands[term.slot].strides, self.indices)
+        parts = self._place(self.operands[term.slot])
         for index, (size, stride) in zip(term.operands, term.axes, strict=True):
             value, name = self.value(index, block, False), f"at{next(self.function.serials)}"
             check_index(block.outermost_with(self.axes[index]), name, value, index.dtype, self.function.dim(size))
@@ -94,6 +95,10 @@ class TermWriter:
         if vector:
             return vector_ops.load(term.dtype, " + ".join([pointer, *offset]), self._stride(access), self.lanes)
         return f"{pointer}[{' + '.join(offset) or 0}]{' != 0' * (term.dtype == BOOL)}"
+
+    def _place(self, access: Access) -> list[str]:
+        offset = self.function.offset
+        return offset(access.strides, self.origins) + offset(access.strides, self.indices)
 
     def _stride(self, access: Access) -> str | None:
         assert self.vector_axis is not None

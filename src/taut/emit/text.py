@@ -34,7 +34,9 @@ _MACRO_LIKE = re.compile(
 def identifier(name: str) -> str:
     """A C identifier that looks like `name`."""
     plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    cleaned = re.sub(r"[^A-Za-z0-9]+", "_", plain).strip("_")[-_LONGEST_NAME:].strip("_") or "unnamed"
+    cleaned = re.sub(r"[^A-Za-z0-9]+", "_", plain).strip("_") or "unnamed"
+    if len(cleaned) > _LONGEST_NAME:
+        cleaned = cleaned[-_LONGEST_NAME - 1 :].split("_", 1)[-1]
     if cleaned[0].isdigit():
         cleaned = f"n{cleaned}"
     return f"{cleaned}_" if cleaned in _RESERVED or _MACRO_LIKE.fullmatch(cleaned) else cleaned

@@ -103,37 +103,39 @@ def _call(function: Function, step: Tiled, tile: Tile, outer: list[str]) -> str:
 
 def _write_finish(function: Function, step: Tiled, tile: Tile, outer: list[str], block: Block) -> None:
     rank, terms = len(step.out.shape), walk(step.result)
-    indices = [*outer, "y", "x", "n"]
-    writer = TermWriter(function, step.operands, [step.result], indices, rank - 1, frozenset(range(rank)))
     columns, lanes = step.out.shape[-1], function.target.lanes
-    if columns % lanes != 0:
-        writer.lanes = f"{function.dim(columns)} - n"
     extents, spans = _extents(function, step, tile), _spans(function, tile)
-    overlaps = [
-        f"{n} < tile.{n}.own" if e % span != 0 else "" for n, e, span in zip("yxn", extents, spans, strict=True)
-    ]
-    beyond = f"n >= {function.dim(columns)}" if extents[2] != dims.ceil_div(columns, lanes) * lanes else ""
+    within = {name: name * (span > unit) for name, span, unit in zip("yxn", spans, (1, 1, lanes), strict=True)}
+    at = {name: " + ".join(filter(None, (f"tile.{name}.at", index))) for name, index in within.items()}
+    indices = [*[""] * len(outer), *within.values()]
+    writer = TermWriter(function, step.operands, [step.result], indices, rank - 1, frozenset(range(rank)))
+    writer.origins = [*outer, "tile.y.at", "tile.x.at", "tile.n.at"]
+    if columns % lanes != 0:
+        writer.lanes = f"{function.dim(columns)} - ({at['n']})"
+    overlaps = [f"{at[n]} < tile.{n}.own" * (e % span != 0) for n, e, span in zip("yxn", extents, spans, strict=True)]
+    beyond = f"{at['n']} >= {function.dim(columns)}" * (extents[2] != dims.ceil_div(columns, lanes) * lanes)
 
     strided = sum(access.strides[-1] not in (0, 1) for access in (step.out, *step.operands))
     unrolled = sum(term.cost for term in terms) + strided * lanes <= _LONGEST_UNROLLED_FINISH or tile.rows == 1
-    sums = "sums" if unrolled else "spilled"
+    total = next(term for term in terms if term.kind == "sum")
+    sums, member = "sums" if unrolled else "spilled", "f" if total.dtype == F32 else "i"
     if not unrolled:
-        block.add(f"taut_sum spilled[{tile.sums}];", f"TAUT_EACH(i, {tile.sums}) spilled[i] = sums[i];")
+        block.add(
+            f"taut_sum spilled[{tile.sums}];", f"TAUT_EACH(i, {tile.sums}) spilled[i].{member} = sums[i].{member};"
+        )
     header = (
         f"TAUT_EACH(row, {tile.rows})" if unrolled else f"TAUT_NO_UNROLL for (int row = 0; row < {tile.rows}; row++)"
     )
     with block.open(header, rank - 3, rank - 2) as row:
-        positions = (f"tile.y.at + row / {tile.wide}", f"tile.x.at + row % {tile.wide}")
-        for name, position, extent in zip("yx", positions, extents, strict=False):
-            if extent != 1:
+        for name, position in (("y", f"row / {tile.wide}"), ("x", f"row % {tile.wide}")):
+            if within[name]:
                 row.add(f"const ptrdiff_t {name} = {position};")
         _skip_if(row, *overlaps[:2])
         with row.open(f"TAUT_EACH(v, {tile.vectors})", rank - 1) as vector:
-            if columns != 1 or lanes > 1:
-                vector.add("const ptrdiff_t n = tile.n.at + v * TAUT_LANES;")
+            if within["n"]:
+                vector.add("const ptrdiff_t n = v * TAUT_LANES;")
             _skip_if(vector, overlaps[2], beyond)
-            total = next(term for term in terms if term.kind == "sum")
-            vector.names[total] = f"{sums}[row * {tile.vectors} + v].{'f' if total.dtype == F32 else 'i'}"
+            vector.names[total] = f"{sums}[row * {tile.vectors} + v].{member}"
             writer.store(step.out, step.result, vector, True)
 
 

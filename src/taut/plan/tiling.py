@@ -14,10 +14,10 @@ from taut.weights.format import STRIP
 from taut.weights.panels import PANEL
 
 _FMA_LATENCY = 4
-_L2_BYTES_PER_CYCLE = 32
+_L2_BYTES_PER_CYCLE = 22
 _L1_WAYS = 8
 _L1_BYTES = 32 << 10
-_BLOCK_BYTES = 256 << 10  # of rows, leaving the rest of the second cache to weights and results
+_BLOCK_BYTES = 384 << 10  # of rows, leaving the rest of the second cache to weights and results
 _WEIGHTS_IN_CACHE = 128 << 10
 _ROWS_AN_UNPACKING = 256  # which then costs a few percent
 _MOST_UNROLL = 8

@@ -32,6 +32,8 @@ TAUT_INLINE ptrdiff_t taut_column_bytes(taut_encoding encoding) {
     return encoding == TAUT_I8 ? 1 : encoding == TAUT_BF16 || encoding == TAUT_F16 ? 2 : 4;
 }
 
+TAUT_INLINE bool taut_sums_integers(taut_encoding encoding) { return encoding == TAUT_U8_I8 || encoding == TAUT_I8; }
+
 // How many values of k a row of a panel holds.
 TAUT_INLINE int taut_group(taut_encoding encoding) {
     return encoding == TAUT_U8_I8 ? 4 : encoding == TAUT_BF16_PAIRS ? 2 : 1;

@@ -9,11 +9,14 @@
 
 #define TAUT_LANES 8
 
-// Has a vector computed here and now. Compilers otherwise put off and regroup integer sums until a tile spills.
+// Has a vector computed whole, in a register; _NOW also pins when. Compilers otherwise put off and regroup sums
+// until a tile spills.
 #if defined(__GNUC__)
 #define TAUT_SETTLE(x) __asm__("" : "+v"(x))
+#define TAUT_SETTLE_NOW(x) __asm__ volatile("" : "+v"(x))
 #else
 #define TAUT_SETTLE(x) ((void)0)
+#define TAUT_SETTLE_NOW(x) ((void)0)
 #endif
 
 typedef __m256 vf;

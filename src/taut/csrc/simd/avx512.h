@@ -15,18 +15,21 @@
 #define TAUT_LANES 16
 #define TAUT_HAS_SCALE 1
 
-// Has a vector computed here and now. Compilers otherwise put off and regroup integer sums until a tile spills.
+// Has a vector computed whole, in a register; _NOW also pins when. Compilers otherwise put off and regroup sums
+// until a tile spills.
 #if defined(__GNUC__)
 #define TAUT_SETTLE(x) __asm__("" : "+v"(x))
+#define TAUT_SETTLE_NOW(x) __asm__ volatile("" : "+v"(x))
 #else
 #define TAUT_SETTLE(x) ((void)0)
+#define TAUT_SETTLE_NOW(x) ((void)0)
 #endif
 
 typedef __m512 vf;
 typedef __m512i vi;
 typedef __mmask16 vm;
 
-TAUT_INLINE vm vm_first(ptrdiff_t count) { return count >= 16 ? 0xffff : (vm)_bzhi_u32(0xffff, (unsigned)count); }
+TAUT_INLINE vm vm_first(ptrdiff_t count) { return (vm)_bzhi_u32(0xffff, (unsigned)taut_min(count, 16)); }
 TAUT_INLINE vm vm_not(vm a) { return _knot_mask16(a); }
 TAUT_INLINE vm vm_and(vm a, vm b) { return _kand_mask16(a, b); }
 TAUT_INLINE vm vm_or(vm a, vm b) { return _kor_mask16(a, b); }

@@ -8,6 +8,8 @@
 #include "../scalar.h"
 
 #define TAUT_LANES 1
+#define TAUT_SETTLE(x) ((void)0)
+#define TAUT_SETTLE_NOW(x) ((void)0)
 
 typedef float vf;
 typedef int32_t vi;
