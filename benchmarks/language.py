@@ -71,7 +71,11 @@ def _race(job: str, engines: Mapping[str, Engine], measure: Callable[[Engine], f
     for name in engines:
         rate = 1 / statistics.median(each[name] for each in rounds)
         ratios = [f"{statistics.median(each[kind] / each[name] for each in rounds):.2f}" for kind in _PEERS]
-        yield (job, f"llama.cpp {name}", f"{rate:.1f}", "", "", "") if name in _PEERS else (job, name, f"{rate:.1f}", *ratios)
+        yield (
+            (job, f"llama.cpp {name}", f"{rate:.1f}", "", "", "")
+            if name in _PEERS
+            else (job, name, f"{rate:.1f}", *ratios)
+        )
 
 
 def _seconds(engine: Engine, tokens: list[int]) -> float:

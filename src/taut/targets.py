@@ -24,6 +24,11 @@ class Target:
         return "avx512bf16" in self.features
 
     @property
+    def expands_bytes(self) -> bool:
+        """Whether it takes a compressed matrix's escapes with no branch, so that they may be common."""
+        return "avx512vbmi2" in self.features
+
+    @property
     def flags(self) -> tuple[str, ...]:
         return tuple(f"-m{feature}" for feature in self.features)
 

@@ -25,7 +25,8 @@ typedef struct {
     ptrdiff_t mask_key_stride;
     float scale;
     bool masked, causal;
-    ptrdiff_t causal_offset, window;  // query i sees keys up to i + causal_offset, and at most `window` unless that is 0
+    ptrdiff_t causal_offset,
+        window;  // query i sees keys up to i + causal_offset, and at most `window` unless that is 0
     int vectors, key_rows, query_rows;  // the tiles: key_rows of scores and query_rows of results, by `vectors`
 } taut_attention;
 
@@ -41,16 +42,23 @@ typedef struct {
 TAUT_INLINE void taut_weigh_values(const taut_attention *shape, const taut_head *head, const float *weights,
                                    ptrdiff_t weight_stride, const float *scales, int rows, int vectors,
                                    ptrdiff_t real_rows, ptrdiff_t column, ptrdiff_t last_count, float *out) {
-    const taut_kernel kernel = {.high = 1, .wide = rows, .vectors = vectors, .x_stride = 4, .taps = {{1, 0}, {1, 0}, {1, 0}},
-                                .depth = {head->keys.end - head->keys.begin, 4 * weight_stride}, .unroll = 1,
-                                .row_stride = 4 * shape->v.row, .panel_stride = 4 * TAUT_PANEL};
+    const taut_kernel kernel = {.high = 1,
+                                .wide = rows,
+                                .vectors = vectors,
+                                .x_stride = 4,
+                                .taps = {{1, 0}, {1, 0}, {1, 0}},
+                                .depth = {head->keys.end - head->keys.begin, 4 * weight_stride},
+                                .unroll = 1,
+                                .row_stride = 4 * shape->v.row,
+                                .panel_stride = 4 * TAUT_PANEL};
     taut_sum sums[TAUT_MOST_ATTENTION_SUMS];
     taut_dot(&kernel, weights, head->v + column, last_count, NULL, sums);
     TAUT_EACH(row, rows) {
         if (row >= real_rows) continue;
         TAUT_EACH(v, vectors) {
             const vf result = vf_mul(sums[row * vectors + v].f, vf_splat(scales[row]));
-            vf_store(out + row * shape->out.row + column + v * TAUT_LANES, result, v == vectors - 1 ? last_count : TAUT_LANES);
+            vf_store(out + row * shape->out.row + column + v * TAUT_LANES, result,
+                     v == vectors - 1 ? last_count : TAUT_LANES);
         }
     }
 }
@@ -59,28 +67,38 @@ TAUT_INLINE void taut_weigh_all_values(const taut_attention *shape, const taut_h
                                        ptrdiff_t weight_stride, const float *scales, int rows, int vectors,
                                        ptrdiff_t real_rows, float *out) {
     const ptrdiff_t width = vectors * TAUT_LANES, whole = shape->value_depth / width * width;
-    TAUT_NO_UNROLL for (ptrdiff_t column = 0; column < whole; column += width)
-        taut_weigh_values(shape, head, weights, weight_stride, scales, rows, vectors, real_rows, column, TAUT_LANES, out);
-    TAUT_NO_UNROLL for (ptrdiff_t column = whole; column < shape->value_depth; column += TAUT_LANES)
-        taut_weigh_values(shape, head, weights, weight_stride, scales, rows, 1, real_rows, column, shape->value_depth - column, out);
+    TAUT_NO_UNROLL for (ptrdiff_t column = 0; column < whole; column += width) taut_weigh_values(
+        shape, head, weights, weight_stride, scales, rows, vectors, real_rows, column, TAUT_LANES, out);
+    TAUT_NO_UNROLL for (ptrdiff_t column = whole; column < shape->value_depth; column += TAUT_LANES) taut_weigh_values(
+        shape, head, weights, weight_stride, scales, rows, 1, real_rows, column, shape->value_depth - column, out);
 }
 
 // Writes the masked scores of `rows` keys from `key`, and raises `highest` to them.
 TAUT_INLINE void taut_score_keys(const taut_attention *shape, const taut_head *head, const float *queries,
                                  ptrdiff_t key, int rows, float *scores, vf *highest) {
     const int vectors = shape->vectors, block = vectors * TAUT_LANES;
-    const taut_kernel kernel = {.high = 1, .wide = rows, .vectors = vectors, .x_stride = 4 * shape->k.row, .taps = {{1, 0}, {1, 0}, {1, 0}},
-                                .depth = {shape->depth, 4}, .unroll = 1, .row_stride = 4 * block, .panel_stride = 4 * TAUT_PANEL};
+    const taut_kernel kernel = {.high = 1,
+                                .wide = rows,
+                                .vectors = vectors,
+                                .x_stride = 4 * shape->k.row,
+                                .taps = {{1, 0}, {1, 0}, {1, 0}},
+                                .depth = {shape->depth, 4},
+                                .unroll = 1,
+                                .row_stride = 4 * block,
+                                .panel_stride = 4 * TAUT_PANEL};
     taut_sum sums[TAUT_MOST_ATTENTION_SUMS];
     taut_dot(&kernel, head->k + key * shape->k.row, queries, TAUT_LANES, NULL, sums);
-    TAUT_EACH(row, rows) TAUT_EACH(v, vectors) vf_store(scores + (key + row) * block + v * TAUT_LANES, sums[row * vectors + v].f, TAUT_LANES);
+    TAUT_EACH(row, rows)
+        TAUT_EACH(v, vectors)
+            vf_store(scores + (key + row) * block + v * TAUT_LANES, sums[row * vectors + v].f, TAUT_LANES);
     TAUT_NO_UNROLL for (ptrdiff_t at = key; at < key + rows; at++) {
         TAUT_EACH(v, vectors) {
             const ptrdiff_t query = v * TAUT_LANES;
             vf score = vf_load(scores + at * block + query, TAUT_LANES);
             if (shape->masked && query < head->queries) {
                 const float *mask = head->mask + at * shape->mask_key_stride + query * shape->mask.row;
-                score = vf_add(score, shape->mask.row ? vf_load_strided(mask, shape->mask.row, head->queries - query) : vf_splat(*mask));
+                score = vf_add(score, shape->mask.row ? vf_load_strided(mask, shape->mask.row, head->queries - query)
+                                                      : vf_splat(*mask));
             }
             if (shape->causal) {
                 const ptrdiff_t first_behind = head->first_query + query + shape->causal_offset - head->keys.begin - at;
@@ -107,8 +125,10 @@ TAUT_INLINE void taut_attend_block(const taut_attention *shape, const taut_head 
     vf highest[TAUT_MOST_VECTORS], total[TAUT_MOST_VECTORS];
     TAUT_EACH(v, vectors) highest[v] = vf_splat(-INFINITY), total[v] = vf_splat(0.0f);
     const ptrdiff_t whole = keys / shape->key_rows * shape->key_rows;
-    TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < whole; key += shape->key_rows) taut_score_keys(shape, head, queries, key, shape->key_rows, scores, highest);
-    TAUT_NO_UNROLL for (ptrdiff_t key = whole; key < keys; key++) taut_score_keys(shape, head, queries, key, 1, scores, highest);
+    TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < whole; key += shape->key_rows)
+        taut_score_keys(shape, head, queries, key, shape->key_rows, scores, highest);
+    TAUT_NO_UNROLL for (ptrdiff_t key = whole; key < keys; key++)
+        taut_score_keys(shape, head, queries, key, 1, scores, highest);
     TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < keys; key++) {
         TAUT_EACH(v, vectors) {
             float *score = scores + key * block + v * TAUT_LANES;
@@ -117,7 +137,8 @@ TAUT_INLINE void taut_attend_block(const taut_attention *shape, const taut_head 
             total[v] = vf_add(total[v], weight);
         }
     }
-    TAUT_EACH(v, vectors) vf_store(scales + v * TAUT_LANES, vf_div(vf_splat(1.0f), shape->keys ? total[v] : vf_splat(1.0f)), TAUT_LANES);
+    TAUT_EACH(v, vectors)
+        vf_store(scales + v * TAUT_LANES, vf_div(vf_splat(1.0f), shape->keys ? total[v] : vf_splat(1.0f)), TAUT_LANES);
 
     TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < head->queries; query += shape->query_rows)
         taut_weigh_all_values(shape, head, scores + query, block, scales + query, shape->query_rows, vectors,
@@ -170,7 +191,8 @@ TAUT_INLINE void taut_attend(const taut_attention *shape, const taut_thread *thr
         head.v = v + taut_offset(shape->v, batch, h / shape->heads_per_key, head.keys.begin);
         head.out = out + taut_offset(shape->out, batch, h, head.first_query);
         if (shape->masked)
-            head.mask = mask + taut_offset(shape->mask, batch, h, head.first_query) + head.keys.begin * shape->mask_key_stride;
+            head.mask =
+                mask + taut_offset(shape->mask, batch, h, head.first_query) + head.keys.begin * shape->mask_key_stride;
         if (few) {
             taut_attend_one(shape, &head, scratch);
         } else {

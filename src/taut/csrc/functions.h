@@ -20,7 +20,9 @@ TAUT_INLINE vf vf_polynomial(vf x, const float *coefficients, int count) {
     return sum;
 }
 
-TAUT_INLINE vf vf_clamp(vf x, float low, float high) { return vf_at_most(vf_at_least(x, vf_splat(low)), vf_splat(high)); }
+TAUT_INLINE vf vf_clamp(vf x, float low, float high) {
+    return vf_at_most(vf_at_least(x, vf_splat(low)), vf_splat(high));
+}
 
 // x * 2^n, where `rounded` is n + TAUT_ROUNDER.
 TAUT_INLINE vf vf_times_power_of_two(vf x, vf rounded) {

@@ -3,7 +3,7 @@
 #ifndef TAUT_GRID_H
 #define TAUT_GRID_H
 
-#include "team.h"
+#include "stealing.h"
 
 // `size` is at most `extent`. Where it does not divide it, the last tile moves back and overlaps its neighbour,
 // so that one loop serves every tile.
@@ -18,6 +18,7 @@ typedef struct {
     taut_cut y, x, n;
     ptrdiff_t block;
     bool share_columns;  // when the weights outweigh the rows, so that each thread reads only its own
+    bool steals;         // in a step long enough for that to pay
 } taut_grid;
 
 // One thread's part: a rectangle of tiles, and a range of those.
@@ -78,6 +79,44 @@ TAUT_INLINE taut_tile taut_tile_at(const taut_grid *grid, const taut_part *part,
         .n = taut_tile_start(grid->n, part->columns.begin + in_block / height),
         .row_in_block = in_block % height,
     };
+}
+
+// One thread's way through a grid: its own part, and then what it can steal.
+typedef struct {
+    taut_part part;
+    taut_range tiles;
+    int victims;  // how many threads further on the part's owner is
+    bool steals;
+} taut_walk;
+
+// Taking a chunk waits for every earlier store, so there are only a few.
+TAUT_INLINE ptrdiff_t taut_chunk_tiles(const taut_part *part) { return (part->tiles.end - part->tiles.begin) / 16 + 1; }
+
+TAUT_INLINE taut_walk taut_start_walk(const taut_grid *grid, taut_thread *thread) {
+    const taut_part part = taut_part_of(grid, thread);
+    if (!TAUT_OPENMP || !grid->steals || thread->count == 1) return (taut_walk){part, part.tiles, 0, false};
+    taut_offer(thread, taut_ceil_div(part.tiles.end - part.tiles.begin, taut_chunk_tiles(&part)));
+    return (taut_walk){part, {0, 0}, 0, true};
+}
+
+TAUT_INLINE bool taut_find_tiles(const taut_grid *grid, const taut_thread *thread, taut_walk *walk) {
+    for (; walk->victims < thread->count && walk->victims <= TAUT_MOST_VICTIMS; walk->victims++) {
+        const taut_thread owner = {.index = (thread->index + walk->victims) % thread->count, .count = thread->count};
+        const taut_range chunks = taut_take(thread, owner.index);
+        if (chunks.begin == chunks.end) continue;
+        if (walk->victims) walk->part = taut_part_of(grid, &owner);
+        const ptrdiff_t first = walk->part.tiles.begin, chunk = taut_chunk_tiles(&walk->part);
+        walk->tiles =
+            (taut_range){first + chunks.begin * chunk, taut_min(first + chunks.end * chunk, walk->part.tiles.end)};
+        return true;
+    }
+    return false;
+}
+
+TAUT_INLINE bool taut_next_tile(const taut_grid *grid, const taut_thread *thread, taut_walk *walk, taut_tile *tile) {
+    if (walk->tiles.begin >= walk->tiles.end && !(walk->steals && taut_find_tiles(grid, thread, walk))) return false;
+    *tile = taut_tile_at(grid, &walk->part, walk->tiles.begin++);
+    return true;
 }
 
 #endif

@@ -9,9 +9,9 @@
 typedef bool (*taut_is_below)(const void *keys, ptrdiff_t a, ptrdiff_t b);
 
 // NaN counts as the largest.
-#define TAUT_IS_BELOW(Key)                                                                \
-    static inline bool taut_is_below_##Key(const void *keys, ptrdiff_t a, ptrdiff_t b) {  \
-        const Key left = ((const Key *)keys)[a], right = ((const Key *)keys)[b];          \
+#define TAUT_IS_BELOW(Key)                                                                       \
+    static inline bool taut_is_below_##Key(const void *keys, ptrdiff_t a, ptrdiff_t b) {         \
+        const Key left = ((const Key *)keys)[a], right = ((const Key *)keys)[b];                 \
         return left < right || ((double)right != (double)right && (double)left == (double)left); \
     }
 

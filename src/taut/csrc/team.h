@@ -27,10 +27,14 @@ typedef struct {
 typedef struct {
     taut_team *team;
     int index, count;
+    // For stealing.h.
+    unsigned char *lists;
+    ptrdiff_t list_stride;
+    uint16_t step;
 } taut_thread;
 
 // For a step that only one thread runs.
-#define TAUT_ALONE ((const taut_thread){NULL, 0, 1})
+#define TAUT_ALONE ((taut_thread){.count = 1})
 
 typedef struct {
     ptrdiff_t begin, end;
@@ -108,12 +112,12 @@ TAUT_INLINE taut_status taut_run_team(int threads, void (*work)(taut_thread *, c
 #if TAUT_OPENMP
     if (threads > 1) {
 #pragma omp parallel num_threads(threads)
-        work(&(taut_thread){&team, omp_get_thread_num(), omp_get_num_threads()}, job);
+        work(&(taut_thread){.team = &team, .index = omp_get_thread_num(), .count = omp_get_num_threads()}, job);
         return team.status;
     }
 #endif
     (void)threads;
-    work(&(taut_thread){&team, 0, 1}, job);
+    work(&(taut_thread){.team = &team, .count = 1}, job);
     return team.status;
 }
 

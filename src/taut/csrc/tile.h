@@ -31,11 +31,11 @@ typedef struct {
     ptrdiff_t prefetch_stride;
 } taut_kernel;
 
-#define TAUT_EACH_TAP(kernel, at)                                                                         \
-    TAUT_NO_UNROLL for (ptrdiff_t tap0 = 0; tap0 < (kernel).taps[0].count; tap0++)                        \
-    TAUT_NO_UNROLL for (ptrdiff_t tap1 = 0; tap1 < (kernel).taps[1].count; tap1++)                        \
-    TAUT_NO_UNROLL for (ptrdiff_t tap2 = 0, at = tap0 * (kernel).taps[0].stride + tap1 * (kernel).taps[1].stride; \
-                        tap2 < (kernel).taps[2].count; tap2++, at += (kernel).taps[2].stride)
+#define TAUT_EACH_TAP(kernel, at)                                                                                     \
+    TAUT_NO_UNROLL for (ptrdiff_t tap0 = 0; tap0 < (kernel).taps[0].count;                                            \
+                        tap0++) TAUT_NO_UNROLL for (ptrdiff_t tap1 = 0; tap1 < (kernel).taps[1].count; tap1++)        \
+        TAUT_NO_UNROLL for (ptrdiff_t tap2 = 0, at = tap0 * (kernel).taps[0].stride + tap1 * (kernel).taps[1].stride; \
+                            tap2 < (kernel).taps[2].count; tap2++, at += (kernel).taps[2].stride)
 
 TAUT_INLINE ptrdiff_t taut_row_offset(const taut_kernel *kernel, int row) {
     return row / kernel->wide * kernel->y_stride + row % kernel->wide * kernel->x_stride;
@@ -59,12 +59,15 @@ TAUT_INLINE const void *taut_next_weights(const taut_kernel *kernel, const void 
 
 TAUT_INLINE void taut_fill_sums(const taut_kernel *kernel, float value, taut_sum *sums) {
     TAUT_EACH(i, kernel->high * kernel->wide * kernel->vectors) {
-        if (taut_sums_integers(kernel->encoding)) sums[i].i = vi_splat(0);
-        else sums[i].f = vf_splat(value);
+        if (taut_sums_integers(kernel->encoding))
+            sums[i].i = vi_splat(0);
+        else
+            sums[i].f = vf_splat(value);
     }
 }
 
-// Parts the loop that made the sums from the code that uses them. gcc otherwise keeps a second copy of each in the loop.
+// Parts the loop that made the sums from the code that uses them. gcc otherwise keeps a second copy of each in the
+// loop.
 TAUT_INLINE void taut_hand_over(const taut_kernel *kernel, taut_sum *sums) {
     TAUT_EACH(i, kernel->high * kernel->wide * kernel->vectors) {
         if (taut_sums_integers(kernel->encoding)) {
@@ -159,8 +162,10 @@ TAUT_INLINE void taut_dot_terms(const taut_kernel *kernel, const char *a, const 
 TAUT_INLINE void taut_dot(const taut_kernel *kernel, const void *a, const void *b, ptrdiff_t last_count,
                           const void *prefetch, taut_sum *sums) {
     taut_fill_sums(kernel, 0.0f, sums);
-    if (taut_group(kernel->encoding) > 1) taut_dot_groups(kernel, a, b, prefetch, sums);
-    else taut_dot_terms(kernel, a, b, last_count, prefetch, sums);
+    if (taut_group(kernel->encoding) > 1)
+        taut_dot_groups(kernel, a, b, prefetch, sums);
+    else
+        taut_dot_terms(kernel, a, b, last_count, prefetch, sums);
     taut_hand_over(kernel, sums);
 }
 

@@ -48,20 +48,20 @@ TAUT_INLINE vi vf_to_bf16(vf x) {
 }
 
 // Combines all the lanes, in a fixed order.
-#define TAUT_ACROSS(function)                                                   \
-    TAUT_INLINE float vf_##function##_lanes(vf x) {                             \
-        TAUT_EACH(level, 4) {                                                   \
-            if (8 >> level < TAUT_LANES) x = vf_##function(x, vf_swap(x, 8 >> level)); \
-        }                                                                       \
-        return vf_first(x);                                                     \
-    }                                                                           \
-    TAUT_INLINE int32_t vi_##function##_lanes(vi x) {                           \
-        int32_t first;                                                          \
-        TAUT_EACH(level, 4) {                                                   \
+#define TAUT_ACROSS(function)                                                                                 \
+    TAUT_INLINE float vf_##function##_lanes(vf x) {                                                           \
+        TAUT_EACH(level, 4) {                                                                                 \
+            if (8 >> level < TAUT_LANES) x = vf_##function(x, vf_swap(x, 8 >> level));                        \
+        }                                                                                                     \
+        return vf_first(x);                                                                                   \
+    }                                                                                                         \
+    TAUT_INLINE int32_t vi_##function##_lanes(vi x) {                                                         \
+        int32_t first;                                                                                        \
+        TAUT_EACH(level, 4) {                                                                                 \
             if (8 >> level < TAUT_LANES) x = vi_##function(x, vf_bits(vf_swap(vf_from_bits(x), 8 >> level))); \
-        }                                                                       \
-        vi_store_int32(&first, x, 1);                                           \
-        return first;                                                           \
+        }                                                                                                     \
+        vi_store_int32(&first, x, 1);                                                                         \
+        return first;                                                                                         \
     }
 TAUT_ACROSS(add)
 TAUT_ACROSS(mul)
@@ -69,20 +69,20 @@ TAUT_ACROSS(min)
 TAUT_ACROSS(max)
 
 // Lanes that are `stride` elements apart in memory.
-#define TAUT_STRIDED(Vector, Element, load, store)                                              \
-    TAUT_INLINE Vector load##_strided(const Element *from, ptrdiff_t stride, ptrdiff_t count) { \
-        Element lanes[TAUT_LANES];                                                              \
-        if (count >= TAUT_LANES) {                                                              \
-            TAUT_EACH(lane, TAUT_LANES) lanes[lane] = from[lane * stride];                      \
-        } else {                                                                                \
+#define TAUT_STRIDED(Vector, Element, load, store)                                                              \
+    TAUT_INLINE Vector load##_strided(const Element *from, ptrdiff_t stride, ptrdiff_t count) {                 \
+        Element lanes[TAUT_LANES];                                                                              \
+        if (count >= TAUT_LANES) {                                                                              \
+            TAUT_EACH(lane, TAUT_LANES) lanes[lane] = from[lane * stride];                                      \
+        } else {                                                                                                \
             for (int lane = 0; lane < TAUT_LANES; lane++) lanes[lane] = lane < count ? from[lane * stride] : 0; \
-        }                                                                                       \
-        return load(lanes, TAUT_LANES);                                                         \
-    }                                                                                           \
-    TAUT_INLINE void store##_strided(Element *to, ptrdiff_t stride, Vector x, ptrdiff_t count) { \
-        Element lanes[TAUT_LANES];                                                              \
-        store(lanes, x, TAUT_LANES);                                                            \
-        for (int lane = 0; lane < taut_min(count, TAUT_LANES); lane++) to[lane * stride] = lanes[lane]; \
+        }                                                                                                       \
+        return load(lanes, TAUT_LANES);                                                                         \
+    }                                                                                                           \
+    TAUT_INLINE void store##_strided(Element *to, ptrdiff_t stride, Vector x, ptrdiff_t count) {                \
+        Element lanes[TAUT_LANES];                                                                              \
+        store(lanes, x, TAUT_LANES);                                                                            \
+        for (int lane = 0; lane < taut_min(count, TAUT_LANES); lane++) to[lane * stride] = lanes[lane];         \
     }
 TAUT_STRIDED(vf, float, vf_load, vf_store)
 TAUT_STRIDED(vi, int32_t, vi_load_int32, vi_store_int32)
@@ -99,12 +99,12 @@ TAUT_INLINE vf vf_each(float (*function)(float), vf x) {
     return vf_load(lanes, TAUT_LANES);
 }
 
-#define TAUT_EACH_PAIR(name, Vector, Element, load, store, function)                                 \
-    TAUT_INLINE Vector name(Vector a, Vector b) {                                                    \
-        Element left[TAUT_LANES], right[TAUT_LANES];                                                 \
-        store(left, a, TAUT_LANES), store(right, b, TAUT_LANES);                                     \
+#define TAUT_EACH_PAIR(name, Vector, Element, load, store, function)                                           \
+    TAUT_INLINE Vector name(Vector a, Vector b) {                                                              \
+        Element left[TAUT_LANES], right[TAUT_LANES];                                                           \
+        store(left, a, TAUT_LANES), store(right, b, TAUT_LANES);                                               \
         for (int lane = 0; lane < TAUT_LANES; lane++) left[lane] = (Element)function(left[lane], right[lane]); \
-        return load(left, TAUT_LANES);                                                               \
+        return load(left, TAUT_LANES);                                                                         \
     }
 TAUT_EACH_PAIR(vf_pow, vf, float, vf_load, vf_store, powf)
 TAUT_EACH_PAIR(vf_rem, vf, float, vf_load, vf_store, fmodf)

@@ -44,10 +44,11 @@ TAUT_INLINE void taut_window(const taut_kernel *kernel, taut_window_function fun
                 row += kernel->unroll * kernel->row_stride;
             }
             // Position by position, so that neighbours share their loads and few are alive at once.
-            TAUT_EACH(position, kernel->high * kernel->wide) TAUT_EACH(turn, kernel->unroll) {
-                const char *from = run + taut_row_offset(kernel, position) + turn * kernel->depth.stride;
-                taut_window_term(kernel, function, from, count, &weights[turn], &sums[position]);
-            }
+            TAUT_EACH(position, kernel->high * kernel->wide)
+                TAUT_EACH(turn, kernel->unroll) {
+                    const char *from = run + taut_row_offset(kernel, position) + turn * kernel->depth.stride;
+                    taut_window_term(kernel, function, from, count, &weights[turn], &sums[position]);
+                }
         }
     }
     taut_hand_over(kernel, sums);

@@ -62,6 +62,8 @@ class _Emitter:
         with root.open(_SIGNATURE) as body:
             body.add(*(f"volatile ptrdiff_t {name} = dims[{i}];" for i, name in enumerate(self.symbols.values())))
             body.add(", ".join(f"(void){name}" for name in (*_PARAMETERS, *self.symbols.values())) + ";")
+            if self.plan.steals:
+                body.add(f"taut_open_lists(thread, workspace + {self.plan.arena_bytes}, {self.plan.scratch_bytes});")
             (self.team if self.plan.parallel else self.steps)(self.plan.steps, body, "return;")
             body.add(*(f"if (thread->index == 0) measured[{i}] = {self.symbols[s]};" for i, s in enumerate(measured)))
         includes = [
@@ -152,7 +154,7 @@ class _Emitter:
         self.headers |= function.headers
 
         words = function.words()
-        pairs = [("const taut_thread *thread", "thread")] if "thread" in words else []
+        pairs = [("taut_thread *thread", "thread")] if "thread" in words else []
         pairs += [(f"ptrdiff_t {name}", name) for name in function.sizes if name in words]
         for name, access in sorted(function.pointers.items(), key=lambda item: item[0] == "out"):
             writable = name == "out"

@@ -47,13 +47,13 @@ def _write_grid(function: Function, step: Tiled, tile: Tile, block: Block) -> No
     grid = {"outer": function.dim(dims.product(outer))} | {n: braces(function.dim(e), span) for n, e, span in cuts}
     block.add(
         *struct_lines("taut_kernel kernel", _kernel_fields(function, step, tile)),
-        *struct_lines("taut_grid grid", grid | {"block": tile.block, "share_columns": step.share_columns}),
-        f"const taut_part part = taut_part_of(&grid, {function.thread});",
+        *struct_lines(
+            "taut_grid grid", grid | {"block": tile.block, "share_columns": step.share_columns, "steals": step.steals}
+        ),
+        f"taut_walk walk = taut_start_walk(&grid, {function.thread});",
     )
-    with block.open("for (ptrdiff_t t = part.tiles.begin; t < part.tiles.end; t++)", *range(len(outer))) as each:
-        each.add("const taut_tile tile = taut_tile_at(&grid, &part, t);")
-        if dims.product(step.out.shape) == 1:
-            each.add("(void)tile;")
+    header = f"for (taut_tile tile; taut_next_tile(&grid, {function.thread}, &walk, &tile);)"
+    with block.open(header, *range(len(outer))) as each:
         indices = [f"i{axis}" for axis in range(len(outer))]
         coordinates = unravel(function, "tile.outer", outer)
         each.add(*(f"const ptrdiff_t {index} = {value};" for index, value in zip(indices, coordinates, strict=True)))

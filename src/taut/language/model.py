@@ -115,7 +115,8 @@ class LanguageModel:
 
     def _empty(self) -> None:
         self._cached = []
-        self._model.reset()
+        # The position comes first in the state, and nothing past it in the cache is ever read.
+        self._model._build().reset(first_bytes=4)
 
     def _continue(self, prompt: list[int], choose: Sampler, most: int | None, made: Generation) -> Iterator[int]:
         while made.ended_by is None:

@@ -28,6 +28,7 @@ class Matrix:
 class Matrices:
     def __init__(self, graph: Graph, compress: str, target: Target, has_state: bool) -> None:
         products = [node for node in _nodes(graph) if node.op in ("matmul", "conv") and node.inputs[1].data is not None]
+        self._rare_escapes = target.lanes > 1 and not target.expands_bytes
         self._always = compress == "always"
         self._compressed = set(products) if self._always else set()
         if compress == "auto" and target.lanes > 1:
@@ -64,7 +65,7 @@ class Matrices:
         key = (_identity(matrices), encoding, run)
         if key not in self._stored:
             matrix = encoding.pad_runs(matrices.reshape(matrices.shape[-2:]), run)
-            coded = encoder.encode(matrix)
+            coded = encoder.encode(matrix, rare_escapes=self._rare_escapes)
             # The array is kept so that its address stays its own.
             self._stored[key] = matrices, Matrix(stored(coded.blob), encoding, 0, coded.info)
         result = self._stored[key][1]

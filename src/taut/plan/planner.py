@@ -15,7 +15,7 @@ from taut.plan.lifetimes import find_tenants
 from taut.plan.lower import Context, lower
 from taut.plan.machine import Machine
 from taut.plan.matrices import Matrices
-from taut.plan.steps import Kernel, Require, Step, flatten
+from taut.plan.steps import Kernel, Require, Step, Tiled, flatten
 from taut.targets import Target
 from taut.weights.blob import Blob
 
@@ -34,6 +34,7 @@ class Plan:
     scratch_bytes: int
     stack_bytes: int
     parallel: bool
+    steals: bool  # threads take work from each other, through lists at the end of their scratch
 
 
 def make_plan(module: Module, target: Target, threads: int | None, max_stack: int, compress: str) -> Plan:
@@ -66,6 +67,8 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
             f"max_stack allows on {machine.target.name}. Raise --max-stack, or choose a target with narrower vectors."
         )
     scratch_bytes = arena.align(max((kernel.scratch_bytes for kernel in kernels), default=0))
+    steals = any(isinstance(kernel, Tiled) and kernel.steals for kernel in kernels)
+    scratch_bytes += steals * arena.ALIGNMENT
     limits.WORKSPACE_BYTES.check(arena_bytes + scratch_bytes, "at its largest dimensions, the model's workspace")
     return Plan(
         steps=steps,
@@ -78,6 +81,7 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
         scratch_bytes=scratch_bytes,
         stack_bytes=forward_bytes + (deepest.stack_bytes if deepest else 0),
         parallel=parallel,
+        steals=steals,
     )
 
 

@@ -77,7 +77,7 @@ def plan_product(
         product = _sliding(node, a, inputs[1] if node.op == "conv" else None, results)
     step = _tiled(matrices, node, product, result)
     choose_tiles(machine, step)
-    if count_tiles(machine, step) > _MOST_TILES:
+    if count_tiles(machine, step, step.tiles[0]) > _MOST_TILES:
         raise LimitError(
             f"layer {node.layer!r} has more than {_MOST_TILES:,} tiles at its largest dimensions. Bound them lower."
         )

@@ -14,6 +14,8 @@ from taut.plan.terms import Term, walk
 from taut.weights.encodings import Encoding
 from taut.weights.format import Info
 
+_STOLEN_STEP_CYCLES = 200_000
+
 TileFunction = Literal["dot", "depthwise", "sum_pool", "max_pool"]
 
 
@@ -117,6 +119,11 @@ class Tiled(Kernel):
     code: Info | None = None  # `b` is a compressed blob, and the strides are those of a strip once unpacked
     tiles: Sequence[Tile] = ()  # the first that fits the run-time sizes is used
     share_columns: bool = False
+
+    @property
+    def steals(self) -> bool:
+        """Whether it is long enough for threads to take tiles from each other."""
+        return self.parallel and self.cycles >= _STOLEN_STEP_CYCLES
 
 
 @dataclass(eq=False, kw_only=True)

@@ -45,9 +45,8 @@ def choose_tiles(machine: Machine, step: Tiled) -> None:
     step.tiles = [_schedule(machine, step, replace(tile, unroll=_unroll(step, tile))) for tile in tiles]
 
 
-def count_tiles(machine: Machine, step: Tiled) -> int:
+def count_tiles(machine: Machine, step: Tiled, tile: Tile) -> int:
     """At the largest dimensions."""
-    tile = step.tiles[0]
     spans = (*(1,) * (len(step.out.shape) - 3), tile.high, tile.wide, tile.vectors * machine.target.lanes)
     return math.prod(-(-dims.upper(size) // span) for size, span in zip(step.out.shape, spans, strict=True))
 

@@ -52,7 +52,7 @@ class Executable:
             for output in project.manifest.outputs
             for size in output.shape or ()
         )
-        self._state = allocate(project.manifest.state_bytes)
+        self._state = allocate(project.manifest.state_bytes, sparse=True)
         self._forget_threads()
         _alive.add(self)
 
@@ -63,10 +63,10 @@ class Executable:
         with self._state_lock:
             return self._run_alone(arrays)
 
-    def reset(self) -> None:
+    def reset(self, first_bytes: int | None = None) -> None:
         if self._state_lock is not None:
             with self._state_lock:
-                self._state.fill(0)
+                self._state[:first_bytes] = 0
 
     def _run_alone(self, arrays: Sequence[Any]) -> dict[str, ndarray]:
         """The quick path, for arrays that are just as C wants them and have the shapes of the call before."""

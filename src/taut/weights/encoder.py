@@ -13,8 +13,11 @@ from taut.weights.format import BLOCK, STRIP, Encoded, Info
 _ELEMENTS_AT_ONCE = 1 << 20
 
 
-def encode(matrix: np.ndarray, bits: int | None = None) -> Encoded:
-    """Compresses a matrix of one of `format.DTYPES`. `bits` fixes the width of a code; by default it is the best."""
+def encode(matrix: np.ndarray, bits: int | None = None, rare_escapes: bool = False) -> Encoded:
+    """Compresses a matrix of one of `format.DTYPES`. `bits` fixes the width of a code; by default it is the best.
+
+    `rare_escapes` gives exponents four bits, which a processor with no byte expand decodes twice as fast as three.
+    """
     stored = _narrowest(matrix)
     info = Info((matrix.shape[0], matrix.shape[1]), matrix.dtype, stored.dtype)
     info.blob_bytes(stored.size // 8)  # refuses at once what no code could fit
@@ -22,6 +25,8 @@ def encode(matrix: np.ndarray, bits: int | None = None) -> Encoded:
     tallies = np.zeros((info.blocks[0] * info.blocks[1], TALLIES), np.int32)
     native.codec().taut_survey(info.header(), view.ctypes, tallies.ctypes)
     choice = choose(info, tallies, bits)
+    if rare_escapes and stored.dtype in (F32, BF16) and choice.info.bits == 3:
+        choice = choose(info, tallies, 4)
 
     info = choice.info
     roomy = Encoded(info, allocate(info.blob_bytes(choice.most_bytes)))

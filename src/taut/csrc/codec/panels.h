@@ -48,8 +48,10 @@ TAUT_INLINE vf taut_load_weights(taut_encoding encoding, const void *from, ptrdi
 // The first `bytes` bytes of a group of activations, then zeros, in every lane.
 TAUT_INLINE vi taut_splat_group(const void *from, ptrdiff_t bytes) {
     uint32_t group = 0;
-    if (bytes >= 4) memcpy(&group, from, 4);
-    else TAUT_EACH(byte, 3) group |= byte < bytes ? (uint32_t)((const uint8_t *)from)[byte] << 8 * byte : 0;
+    if (bytes >= 4)
+        memcpy(&group, from, 4);
+    else
+        TAUT_EACH(byte, 3) group |= byte < bytes ? (uint32_t)((const uint8_t *)from)[byte] << 8 * byte : 0;
     return vi_splat((int32_t)group);
 }
 
@@ -63,8 +65,10 @@ TAUT_INLINE vf vf_dot_bf16(vi x, vi w, vf sum) {
 #endif
 
 TAUT_INLINE void taut_add_group(taut_encoding encoding, vi x, vi weights, taut_sum *sum) {
-    if (encoding == TAUT_U8_I8) sum->i = vi_dot_bytes(x, weights, sum->i);
-    else sum->f = vf_dot_bf16(x, weights, sum->f);
+    if (encoding == TAUT_U8_I8)
+        sum->i = vi_dot_bytes(x, weights, sum->i);
+    else
+        sum->f = vf_dot_bf16(x, weights, sum->f);
 }
 
 #endif

@@ -29,7 +29,8 @@ TAUT_INLINE void taut_dot_coded_pair(const taut_code *code, taut_reader *reader,
     if (!second && (code->k % 2 == 0 || term < code->k - 1)) return;
     TAUT_EACH(row, kernel->wide) {
         const vi x = taut_splat_group(a + row * kernel->x_stride + (term >> 1) * 4, second ? 4 : 2);
-        TAUT_EACH(v, TAUT_STRIP_VECTORS) taut_add_group(TAUT_BF16_PAIRS, x, held[v], &sums[row * TAUT_STRIP_VECTORS + v]);
+        TAUT_EACH(v, TAUT_STRIP_VECTORS)
+            taut_add_group(TAUT_BF16_PAIRS, x, held[v], &sums[row * TAUT_STRIP_VECTORS + v]);
     }
 }
 

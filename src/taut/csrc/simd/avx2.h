@@ -44,13 +44,15 @@ TAUT_INLINE vi vi_mul_small(vi a, vi b) { return _mm256_madd_epi16(a, b); }
 // Of the even lanes, as 64-bit results. There is no signed shift at that width, so negative ones are inverted for it.
 TAUT_INLINE vi taut_mul_shift_even(vi a, vi b, vi count) {
     const vi half = _mm256_srli_epi64(_mm256_sllv_epi64(_mm256_set1_epi64x(1), count), 1);
-    const vi sum = _mm256_add_epi64(_mm256_mul_epi32(a, b), half), sign = _mm256_cmpgt_epi64(_mm256_setzero_si256(), sum);
+    const vi sum = _mm256_add_epi64(_mm256_mul_epi32(a, b), half),
+             sign = _mm256_cmpgt_epi64(_mm256_setzero_si256(), sum);
     return vi_xor(_mm256_srlv_epi64(vi_xor(sum, sign), count), sign);
 }
 TAUT_INLINE vi vi_mul_shift(vi a, vi b, vi count) {
     count = _mm256_min_epu32(count, vi_splat(62));
     const vi even = taut_mul_shift_even(a, b, _mm256_blend_epi32(count, _mm256_setzero_si256(), 0xaa));
-    const vi odd = taut_mul_shift_even(_mm256_srli_epi64(a, 32), _mm256_srli_epi64(b, 32), _mm256_srli_epi64(count, 32));
+    const vi odd =
+        taut_mul_shift_even(_mm256_srli_epi64(a, 32), _mm256_srli_epi64(b, 32), _mm256_srli_epi64(count, 32));
     return _mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xaa);
 }
 
@@ -112,12 +114,12 @@ TAUT_INLINE vf vf_load(const float *from, ptrdiff_t count) {
 }
 TAUT_INLINE void vf_store(float *to, vf x, ptrdiff_t count) { vi_store_int32((void *)to, vf_bits(x), count); }
 
-#define TAUT_MOVES(type, widen, narrow)                                                       \
-    TAUT_INLINE vi vi_load_##type(const type##_t *from, ptrdiff_t count) {                    \
-        return widen(taut_load_bytes(from, taut_min(count, 8) * (ptrdiff_t)sizeof *from));    \
-    }                                                                                         \
-    TAUT_INLINE void vi_store_##type(type##_t *to, vi x, ptrdiff_t count) {                   \
-        taut_store_bytes(to, narrow(x), taut_min(count, 8) * (ptrdiff_t)sizeof *to);          \
+#define TAUT_MOVES(type, widen, narrow)                                                    \
+    TAUT_INLINE vi vi_load_##type(const type##_t *from, ptrdiff_t count) {                 \
+        return widen(taut_load_bytes(from, taut_min(count, 8) * (ptrdiff_t)sizeof *from)); \
+    }                                                                                      \
+    TAUT_INLINE void vi_store_##type(type##_t *to, vi x, ptrdiff_t count) {                \
+        taut_store_bytes(to, narrow(x), taut_min(count, 8) * (ptrdiff_t)sizeof *to);       \
     }
 TAUT_MOVES(int16, _mm256_cvtepi16_epi32, taut_low_halves)
 TAUT_MOVES(uint16, _mm256_cvtepu16_epi32, taut_low_halves)

@@ -51,13 +51,13 @@ TAUT_INLINE void vi_store_int32(int32_t *to, vi x, ptrdiff_t count) {
     TAUT_WHOLE(count) ? _mm512_storeu_si512(to, x) : _mm512_mask_storeu_epi32(to, vm_first(count), x);
 }
 
-#define TAUT_MOVES(type, mm, whole, bits, widen)                                                       \
-    TAUT_INLINE vi vi_load_##type(const type##_t *from, ptrdiff_t count) {                             \
-        return widen(TAUT_WHOLE(count) ? mm##_loadu_##whole((const void *)from)                        \
-                                       : mm##_maskz_loadu_epi##bits(vm_first(count), from));           \
-    }                                                                                                  \
-    TAUT_INLINE void vi_store_##type(type##_t *to, vi x, ptrdiff_t count) {                            \
-        TAUT_WHOLE(count) ? mm##_storeu_##whole((void *)to, _mm512_cvtepi32_epi##bits(x))              \
+#define TAUT_MOVES(type, mm, whole, bits, widen)                                                           \
+    TAUT_INLINE vi vi_load_##type(const type##_t *from, ptrdiff_t count) {                                 \
+        return widen(TAUT_WHOLE(count) ? mm##_loadu_##whole((const void *)from)                            \
+                                       : mm##_maskz_loadu_epi##bits(vm_first(count), from));               \
+    }                                                                                                      \
+    TAUT_INLINE void vi_store_##type(type##_t *to, vi x, ptrdiff_t count) {                                \
+        TAUT_WHOLE(count) ? mm##_storeu_##whole((void *)to, _mm512_cvtepi32_epi##bits(x))                  \
                           : mm##_mask_storeu_epi##bits(to, vm_first(count), _mm512_cvtepi32_epi##bits(x)); \
     }
 TAUT_MOVES(int16, _mm256, si256, 16, _mm512_cvtepi16_epi32)
@@ -117,7 +117,8 @@ TAUT_INLINE vi taut_mul_shift_even(vi a, vi b, vi count) {
 TAUT_INLINE vi vi_mul_shift(vi a, vi b, vi count) {
     count = _mm512_min_epu32(count, vi_splat(62));
     const vi even = taut_mul_shift_even(a, b, _mm512_maskz_mov_epi32(0x5555, count));
-    const vi odd = taut_mul_shift_even(_mm512_srli_epi64(a, 32), _mm512_srli_epi64(b, 32), _mm512_srli_epi64(count, 32));
+    const vi odd =
+        taut_mul_shift_even(_mm512_srli_epi64(a, 32), _mm512_srli_epi64(b, 32), _mm512_srli_epi64(count, 32));
     return _mm512_mask_shuffle_epi32(even, 0xaaaa, odd, _MM_PERM_CCAA);
 }
 

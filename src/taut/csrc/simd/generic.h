@@ -21,7 +21,7 @@ TAUT_INLINE vm vm_and(vm a, vm b) { return a & b; }
 TAUT_INLINE vm vm_or(vm a, vm b) { return a | b; }
 TAUT_INLINE vm vm_xor(vm a, vm b) { return a ^ b; }
 
-#define TAUT_MOVES(Vector, Element, load, store)                                                  \
+#define TAUT_MOVES(Vector, Element, load, store)                                                 \
     TAUT_INLINE Vector load(const Element *from, ptrdiff_t count) { return (void)count, *from; } \
     TAUT_INLINE void store(Element *to, Vector x, ptrdiff_t count) { (void)count, *to = (Element)x; }
 TAUT_MOVES(vf, float, vf_load, vf_store)
