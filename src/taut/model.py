@@ -14,11 +14,11 @@ from taut import targets
 from taut.emit import project as folders
 from taut.emit.manifest import Tensor
 from taut.emit.project import Project
-from taut.errors import InputError, UnsupportedError
+from taut.errors import InputError
 from taut.options import Options
-from taut.runtime import threads, toolchain
+from taut.runtime import runners, threads
 from taut.runtime.arrays import conform
-from taut.runtime.executable import Executable
+from taut.runtime.runners import Runner
 from taut.signature import NamedShape, Signature
 
 _MOST_BUILDS = 64  # that an open model holds at once; the cache has the rest
@@ -99,7 +99,7 @@ class ClosedModel(Model):
         self._options = options
         self._has_state = project.manifest.state_bytes > 0
         self._threads = 1 if project.manifest.threads == 1 else options.threads or project.manifest.threads
-        self._executable: Executable | None = None
+        self._runner: Runner | None = None
         self._building = threading.Lock()
 
     @property
@@ -109,37 +109,27 @@ class ClosedModel(Model):
         return Memory(manifest.weights_bytes, manifest.state_bytes, workspace, manifest.stack_bytes)
 
     def reset(self) -> None:
-        if self._executable:
-            self._executable.reset()
+        if self._runner:
+            self._runner.reset()
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         folders.write(self._project, Path(folder))
 
     def _build_if_runnable(self) -> "ClosedModel":
         """A model for another processor can still be exported, which needs no compiler."""
-        if not self._missing_features():
+        if targets.runs_here(targets.resolve(self._project.manifest.target)):
             self._build()
         return self
 
     def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
         return self._build().run(arrays)
 
-    def _build(self) -> Executable:
-        if missing := self._missing_features():
-            raise UnsupportedError(
-                f"this processor lacks {', '.join(missing)}, so it cannot run {self._project.manifest.target!r}. "
-                "Compile with target='native' to run here."
-            )
+    def _build(self) -> Runner:
         with self._building:
-            if self._executable is None:
-                compiler = toolchain.find_compiler(self._options.cc, self._options.cflags)
-                library = toolchain.load_library(self._project, compiler)
-                self._executable = Executable(self._project, library, self._threads)
-                self._run = self._executable.run  # type: ignore[method-assign]
-        return self._executable
-
-    def _missing_features(self) -> list[str]:
-        return [feature for feature in self._project.manifest.features if feature not in targets.host_features()]
+            if self._runner is None:
+                self._runner = runners.build(self._project, self._options, self._threads)
+                self._run = self._runner.run  # type: ignore[method-assign]
+        return self._runner
 
 
 class OpenModel(Model):

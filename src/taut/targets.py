@@ -1,11 +1,15 @@
 """The processors that taut writes code for. A target is data."""
 
-import platform
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
+from taut import host
 from taut.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Tool:
+    command: tuple[str, ...]
+    package: str  # the Debian package that has it
 
 
 @dataclass(frozen=True)
@@ -15,9 +19,13 @@ class Target:
     lanes: int  # 32-bit lanes in a vector
     accumulators: int  # vectors that a tile may hold, beside its operands
     registers: int
-    features: tuple[str, ...] = ()  # what the processor must have, as gcc and clang spell it
+    features: tuple[str, ...] = ()  # what NAME_plan checks that the processor has; see csrc/processor.h
     extensions: tuple[str, ...] = ()  # what `+name` may add
     last_cache_bytes: int = 32 << 20
+    architecture: str | None = None  # as `host.architecture` spells it. None suits every host
+    flags: tuple[str, ...] = ()  # that have gcc and clang write code for it
+    compiler: Tool | None = None  # on a host of another architecture
+    emulator: Tool | None = None  # on a host that cannot run it
 
     @property
     def multiplies_bf16(self) -> bool:
@@ -28,32 +36,43 @@ class Target:
         """Whether it takes a compressed matrix's escapes with no branch, so that they may be common."""
         return "avx512vbmi2" in self.features
 
-    @property
-    def flags(self) -> tuple[str, ...]:
-        return tuple(f"-m{feature}" for feature in self.features)
+
+def _x86(name: str, lanes: int, accumulators: int, registers: int, features: tuple[str, ...]) -> Target:
+    return Target(
+        name,
+        f"{name}.h",
+        lanes,
+        accumulators,
+        registers,
+        features,
+        architecture="x86_64",
+        flags=tuple(f"-m{feature}" for feature in features),
+        compiler=Tool(("x86_64-linux-gnu-gcc",), "gcc-x86-64-linux-gnu"),
+    )
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2", "popcnt")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_QEMU_X86 = Tool(("qemu-x86_64", "-cpu", "max"), "qemu-user")  # it has AVX2, but no AVX-512
 
-# From the least capable to the most.
+# Within an architecture, from the least capable to the most.
 BASELINES = {
     target.name: target
     for target in (
         Target("generic", "generic.h", lanes=1, accumulators=32, registers=64),
-        Target("avx2", "avx2.h", lanes=8, accumulators=12, registers=16, features=_AVX2),
-        Target("avx512", "avx512.h", 16, 28, 32, features=_AVX512, extensions=("vnni", "vbmi2", "bf16")),
+        replace(_x86("avx2", 8, 12, 16, _AVX2), emulator=_QEMU_X86),
+        replace(_x86("avx512", 16, 28, 32, _AVX512), extensions=("vnni", "vbmi2", "bf16")),
     )
 }
 
-_EXTENSION_FEATURES = {"vnni": ("avx512vnni",), "vbmi2": ("avx512vbmi", "avx512vbmi2"), "bf16": ("avx512bf16",)}
+_X86_EXTENSIONS = {"vnni": ("avx512vnni",), "vbmi2": ("avx512vbmi", "avx512vbmi2"), "bf16": ("avx512bf16",)}
 
 
 def resolve(name: str) -> Target:
     """The target for a name such as `native`, `avx2` or `avx512+vnni`."""
     if name == "native":
         best = [target for target in BASELINES.values() if runs_here(target)][-1]
-        return _extend(best, [e for e in best.extensions if host_features() >= set(_EXTENSION_FEATURES[e])])
+        return _extend(best, [extension for extension in best.extensions if runs_here(_extend(best, [extension]))])
     baseline, *extensions = str(name).split("+")
     if baseline not in BASELINES:
         raise OptionError(f"unknown target {name!r}. Choose from: native, {', '.join(BASELINES)}.")
@@ -64,20 +83,17 @@ def resolve(name: str) -> Target:
     return _extend(target, [extension for extension in target.extensions if extension in extensions])
 
 
+def builds_here(target: Target) -> bool:
+    """Whether the host's own compiler writes code for it."""
+    return target.architecture in (None, host.architecture())
+
+
 def runs_here(target: Target) -> bool:
-    return host_features() >= set(target.features)
-
-
-@cache
-def host_features() -> frozenset[str]:
-    cpuinfo = Path("/proc/cpuinfo")
-    if platform.machine().lower() not in ("x86_64", "amd64") or not cpuinfo.exists():
-        return frozenset()
-    with cpuinfo.open() as lines:
-        flags = next((line for line in lines if line.startswith("flags")), "")
-    return frozenset(flags.replace("_", "").split())
+    """Without an emulator."""
+    return builds_here(target) and host.features() >= set(target.features)
 
 
 def _extend(target: Target, extensions: list[str]) -> Target:
-    added = tuple(feature for extension in extensions for feature in _EXTENSION_FEATURES[extension])
-    return replace(target, name="+".join([target.name, *extensions]), features=target.features + added)
+    added = tuple(feature for extension in extensions for feature in _X86_EXTENSIONS[extension])
+    flags = (*target.flags, *(f"-m{feature}" for feature in added))
+    return replace(target, name="+".join([target.name, *extensions]), features=target.features + added, flags=flags)

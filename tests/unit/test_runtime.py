@@ -141,12 +141,12 @@ def test_a_missing_or_failing_compiler_is_explained(monkeypatch, tmp_path):
         lookup.model()(IDS, GAIN)
 
 
-def test_code_for_another_processor_exports_but_does_not_run(monkeypatch, tmp_path):
-    monkeypatch.setattr("taut.targets.host_features", frozenset)
-    model = lookup.model(target="avx2", cc="no-such-cc")
+def test_code_that_nothing_here_can_run_still_exports(monkeypatch, tmp_path):
+    monkeypatch.setattr("taut.host.features", frozenset)
+    model = lookup.model(target="avx512", cc="no-such-cc")
     model.export(tmp_path)
     assert (tmp_path / "lookup.c").exists()
-    with pytest.raises(UnsupportedError, match="lacks avx2"):
+    with pytest.raises(UnsupportedError, match="lacks instructions of 'avx512'"):
         model(IDS, GAIN)
 
 

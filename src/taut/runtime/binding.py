@@ -9,15 +9,8 @@ from itertools import islice
 import numpy as np
 
 from taut.emit.project import Project
-from taut.errors import InputError, ModelError, TautError, UnsupportedError
-
-Shapes = tuple[tuple[int, ...], ...]
-
-# From csrc/status.h.
-ERROR_SHAPE = 3
-ERROR_ALIGNMENT = 5
-ERROR_PROCESSOR = 7
-ERROR_INDEX = 9
+from taut.errors import ModelError
+from taut.runtime.calls import ERROR_SHAPE, Shapes, failure, shape_failure
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +61,9 @@ class Binding:
         executor, workspace_bytes = self._executor_type(), c_size_t()
         status = self._plan(ctypes.byref(options), ctypes.byref(workspace_bytes), ctypes.byref(executor))
         if status == ERROR_SHAPE:
-            raise InputError(f"the inputs' shapes do not fit the model: {executor.problem.decode(errors='replace')}.")
+            raise shape_failure(executor.problem.decode(errors="replace"))
         if status:
-            raise self.failure(status)
+            raise failure(self._project.manifest, status)
         return Plan(ctypes.byref(executor), workspace_bytes.value, self._split(executor.shapes))
 
     def new_inputs(self) -> "ctypes.Array[c_size_t]":
@@ -83,16 +76,6 @@ class Binding:
 
     def output_shapes(self, outputs: "ctypes.Array[c_size_t]") -> Shapes:
         return self._split(outputs[len(self._ranks) :])
-
-    def failure(self, status: int) -> TautError:
-        manifest = self._project.manifest
-        if status == ERROR_INDEX:
-            return InputError("an index or a size in the inputs is outside its tensor. Check ids, indices and lengths.")
-        if status == ERROR_SHAPE:
-            return InputError("sizes that depend on the inputs' values do not fit each other.")
-        if status == ERROR_PROCESSOR:
-            return UnsupportedError(f"this processor cannot run {manifest.target!r}. Compile with target='native'.")
-        return ModelError(f"the C of {manifest.name!r} returned status {status}; see taut/status.h.")
 
     def _split(self, sizes: Iterable[int]) -> Shapes:
         remaining = iter(sizes)

@@ -12,11 +12,11 @@ from typing import Any
 from numpy import empty, ndarray
 
 from taut.emit.project import Project
-from taut.errors import InputError
 from taut.memory import allocate
 from taut.runtime import threads
-from taut.runtime.arrays import conform, show_shape
-from taut.runtime.binding import ERROR_ALIGNMENT, Binding, Plan, Shapes
+from taut.runtime.arrays import conform
+from taut.runtime.binding import Binding, Plan
+from taut.runtime.calls import ERROR_ALIGNMENT, Shapes, dims_of, failure
 
 _MOST_PLANS = 4096
 
@@ -108,7 +108,7 @@ class Executable:
             for index, array in enumerate(arrays):
                 call.inputs[index] = array.ctypes.data
             if (results := self._invoke(call)) is None:
-                raise self._binding.failure(ERROR_ALIGNMENT)
+                raise failure(self.project.manifest, ERROR_ALIGNMENT)
             return results
         finally:
             self._idle.append(call)
@@ -126,7 +126,7 @@ class Executable:
         if status := self._run(*call.arguments):
             if status == ERROR_ALIGNMENT:
                 return None
-            raise self._binding.failure(status)
+            raise failure(self.project.manifest, status)
         if self._sizes_vary:
             for (_, name, _, bound), shape in zip(call.results, self._binding.output_shapes(addresses), strict=True):
                 if shape != bound:
@@ -135,32 +135,11 @@ class Executable:
 
     def _plan(self, shapes: Shapes) -> Plan:
         """Planning asks the processor what it can do, which is slow under a hypervisor, so plans are kept."""
-        plan = self._binding.plan(self._dims_of(shapes), self._team_size, self._state)
+        plan = self._binding.plan(dims_of(self.project.manifest, shapes), self._team_size, self._state)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         self._plans[shapes] = plan
         return plan
-
-    def _dims_of(self, shapes: Shapes) -> list[int]:
-        bounds = self.project.manifest.dims
-        settled: dict[str, tuple[int, str]] = {}
-        for port, shape in zip(self.project.manifest.inputs, shapes, strict=True):
-            wanted = port.shape or ()
-            mismatch = f"input {port.name!r} must have shape {show_shape(wanted)}, and was given {show_shape(shape)}"
-            if len(shape) != len(wanted):
-                raise InputError(f"{mismatch}.")
-            for dim, size in zip(wanted, shape, strict=True):
-                if isinstance(dim, int):
-                    if size != dim:
-                        raise InputError(f"{mismatch}.")
-                    continue
-                low, high = bounds[dim]
-                if not low <= size <= high:
-                    raise InputError(f"{mismatch}: {dim!r} is bounded to {low}..{high}. Widen it with dims=.")
-                earlier, other = settled.setdefault(dim, (size, port.name))
-                if size != earlier:
-                    raise InputError(f"{mismatch}: {dim!r} is {earlier} in input {other!r}.")
-        return [settled[dim][0] if dim in settled else high for dim, (_, high) in bounds.items()]
 
     def _forget_threads(self) -> None:
         self._team_size = threads.team_size(self._thread_count)

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from taut import targets
+from taut import host, targets
 from taut.emit.project import Project, write_files
 from taut.errors import BuildError, OptionError
 from taut.runtime import cache
+from taut.targets import Target, Tool
 
 _USUAL_COMPILERS = ("cc", "gcc", "clang")
 _HOW_TO_GET_ONE = (
@@ -33,28 +34,20 @@ class Compiler:
     stamp: tuple[int, int]  # the program's size and time, which change when it is upgraded
 
     def build_shared(self, source: Path, flags: tuple[str, ...]) -> Path:
-        library = source.with_suffix(".so")
-        command = [
-            *self.command,
-            "-O2",
-            *self.flags,
-            *flags,
-            "-fPIC",
-            "-shared",
-            str(source),
-            "-lm",
-            "-o",
-            str(library),
-        ]
+        return self.build([source], (*flags, "-fPIC", "-shared"), source.with_suffix(".so"))
+
+    def build(self, sources: list[Path], flags: tuple[str, ...], output: Path) -> Path:
+        command = [*self.command, "-O2", *self.flags, *flags, *map(str, sources), "-lm", "-o", str(output)]
         try:
             result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
         except OSError as error:
             raise BuildError(f"cannot start {self.command[0]}: {error.strerror}. {_HOW_TO_GET_ONE}") from None
-        if result.returncode or not library.exists():
+        if result.returncode or not output.exists():
             said = "\n".join((result.stderr or result.stdout).splitlines()[:_LINES_SHOWN])
             invocation = shlex.join([*self.command, *self.flags])
-            raise BuildError(f"`{invocation}` failed to build {source.name} (exit code {result.returncode}).\n{said}")
-        return library
+            failed = f"`{invocation}` failed to build {sources[0].name} (exit code {result.returncode})."
+            raise BuildError(f"{failed}\n{said}")
+        return output
 
 
 def find_compiler(cc: tuple[str, ...], cflags: tuple[str, ...]) -> Compiler:
@@ -70,6 +63,47 @@ def find_compiler(cc: tuple[str, ...], cflags: tuple[str, ...]) -> Compiler:
     raise BuildError(f"{problem}, and taut needs one to run a model. {_HOW_TO_GET_ONE}")
 
 
+def find_compiler_for(target: Target, cc: tuple[str, ...], cflags: tuple[str, ...]) -> Compiler:
+    """$CC names the host's compiler, so only `cc` replaces a cross compiler."""
+    if not cc and target.compiler and not targets.builds_here(target):
+        cc = find_tool(target.compiler, target)
+    return find_compiler(cc, cflags)
+
+
+def find_tool(tool: Tool, target: Target) -> tuple[str, ...]:
+    program, *arguments = tool.command
+    if found := shutil.which(program):
+        return (str(Path(found).absolute()), *arguments)
+    raise BuildError(
+        f"{program} was not found, and taut needs it to run {target.name!r} on this machine. "
+        f"Install it (`apt install {tool.package}`). Exporting does not need it."
+    )
+
+
+def build_program(sources: dict[str, str], mains: tuple[str, ...], flags: tuple[str, ...], compiler: Compiler) -> bytes:
+    """The executable that `mains`, which are among `sources`, link into. It is cached."""
+    name = f"{cache.key(sources, mains, flags, compiler)}.program"
+
+    def recall() -> bytes | None:
+        if (digest := cache.read_record(name)) is None:
+            return None
+        try:
+            program = cache.find(f"{digest}.elf").read_bytes()
+        except OSError:
+            return None
+        return program if cache.digest(program) == digest else None
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory(prefix="taut-") as folder:
+            write_files(Path(folder), {path: text.encode() for path, text in sources.items()})
+            program = compiler.build([Path(folder, main) for main in mains], flags, Path(folder, "a.elf")).read_bytes()
+        if cache.store(f"{cache.digest(program)}.elf", program):
+            cache.write_record(name, cache.digest(program))
+        return program
+
+    return cache.once(name, recall, build)
+
+
 def load_library(project: Project, compiler: Compiler) -> ctypes.CDLL:
     """The weights stay out of the library, since the process already holds them."""
     manifest = project.manifest
@@ -83,13 +117,13 @@ def load_c(
     """Builds `main`, which is one of `sources`, as a shared library, unless the cache has it."""
 
     def record_name(flags: tuple[str, ...]) -> str:
-        host = (sys.platform, sorted(targets.host_features()))  # flags such as -march=native depend on it
-        return f"{cache.key(sources, main, flags, compiler, host)}.library"
+        machine = (sys.platform, sorted(host.features()))  # flags such as -march=native depend on it
+        return f"{cache.key(sources, main, flags, compiler, machine)}.library"
 
     if threaded:
         if library := _recall(record_name((*flags, "-fopenmp"))):
             return library
-        if _has_openmp(compiler):
+        if has_openmp(compiler):
             flags = (*flags, "-fopenmp")
     name = record_name(flags)
     library = cache.once(name, lambda: _recall(name), lambda: _build(name, sources, main, flags, compiler))
@@ -124,7 +158,7 @@ def _build(name: str, sources: dict[str, str], main: str, flags: tuple[str, ...]
 
 
 @lru_cache
-def _has_openmp(compiler: Compiler) -> bool:
+def has_openmp(compiler: Compiler) -> bool:
     try:
         with tempfile.TemporaryDirectory(prefix="taut-") as folder:
             Path(folder, "probe.c").write_text(_OPENMP_PROBE)

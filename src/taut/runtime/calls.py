@@ -1,0 +1,51 @@
+"""What every way of running a project shares: dimensions from shapes, and errors from statuses."""
+
+from taut.emit.manifest import Manifest
+from taut.errors import InputError, ModelError, TautError, UnsupportedError
+from taut.runtime.arrays import show_shape
+
+Shapes = tuple[tuple[int, ...], ...]
+
+# From csrc/status.h.
+ERROR_SHAPE = 3
+ERROR_ALIGNMENT = 5
+ERROR_PROCESSOR = 7
+ERROR_INDEX = 9
+
+
+def dims_of(manifest: Manifest, shapes: Shapes) -> list[int]:
+    """The bounded dimensions, in the order of `NAME_dims`, for inputs of these shapes."""
+    bounds = manifest.dims
+    settled: dict[str, tuple[int, str]] = {}
+    for port, shape in zip(manifest.inputs, shapes, strict=True):
+        wanted = port.shape or ()
+        mismatch = f"input {port.name!r} must have shape {show_shape(wanted)}, and was given {show_shape(shape)}"
+        if len(shape) != len(wanted):
+            raise InputError(f"{mismatch}.")
+        for dim, size in zip(wanted, shape, strict=True):
+            if isinstance(dim, int):
+                if size != dim:
+                    raise InputError(f"{mismatch}.")
+                continue
+            low, high = bounds[dim]
+            if not low <= size <= high:
+                raise InputError(f"{mismatch}: {dim!r} is bounded to {low}..{high}. Widen it with dims=.")
+            earlier, other = settled.setdefault(dim, (size, port.name))
+            if size != earlier:
+                raise InputError(f"{mismatch}: {dim!r} is {earlier} in input {other!r}.")
+    return [settled[dim][0] if dim in settled else high for dim, (_, high) in bounds.items()]
+
+
+def failure(manifest: Manifest, status: int) -> TautError:
+    if status == ERROR_INDEX:
+        return InputError("an index or a size in the inputs is outside its tensor. Check ids, indices and lengths.")
+    if status == ERROR_SHAPE:
+        return InputError("sizes that depend on the inputs' values do not fit each other.")
+    if status == ERROR_PROCESSOR:
+        return UnsupportedError(f"this processor cannot run {manifest.target!r}. Compile with target='native'.")
+    return ModelError(f"the C of {manifest.name!r} returned status {status}; see taut/status.h.")
+
+
+def shape_failure(problem: str) -> TautError:
+    """For the `problem` that NAME_plan gives."""
+    return InputError(f"the inputs' shapes do not fit the model: {problem}.")

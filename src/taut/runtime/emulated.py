@@ -1,0 +1,100 @@
+"""A project for another Linux machine, built around csrc/one_call.c and run under qemu-user."""
+
+import math
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from taut import targets
+from taut.emit.project import Project
+from taut.errors import BuildError
+from taut.runtime import threads, toolchain
+from taut.runtime.arrays import conform
+from taut.runtime.calls import dims_of, failure, shape_failure
+
+_DRIVER = Path(__file__).parent.parent / "csrc" / "one_call.c"
+_WORD = np.dtype("<i8")
+
+
+class EmulatedProcess:
+    """Each call is a process of its own, and the state stays here, so an interrupt or a fork leaves nothing amiss."""
+
+    def __init__(
+        self, project: Project, compiler: toolchain.Compiler, emulator: tuple[str, ...], thread_count: int | None
+    ) -> None:
+        self._project, self._manifest = project, project.manifest
+        self._emulator = emulator
+        self._thread_count = thread_count
+        self._program = _build(project, compiler)
+        self._state = np.zeros(project.manifest.state_bytes, np.uint8)
+        self._lock = threading.Lock()
+
+    def run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
+        ports = self._manifest.inputs
+        inputs = [conform(array, port.dtype, f"input {port.name!r}") for array, port in zip(arrays, ports, strict=True)]
+        with self._lock, tempfile.TemporaryDirectory(prefix="taut-") as folder:
+            program, request, reply = (Path(folder, name) for name in ("program", "request", "reply"))
+            with request.open("wb") as file:
+                self._write_request(file, inputs)
+            program.write_bytes(self._program)
+            program.chmod(0o700)
+            command = [*self._emulator, str(program), str(request), str(reply)]
+            ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+            if ended.returncode:
+                said = ended.stderr.strip()[-1000:]
+                raise BuildError(f"{self._emulator[0]} failed to run the model (exit code {ended.returncode}). {said}")
+            with reply.open("rb") as file:
+                return self._read_reply(file)
+
+    def reset(self, first_bytes: int | None = None) -> None:
+        with self._lock:
+            self._state[:first_bytes] = 0
+
+    def _write_request(self, file: BinaryIO, inputs: list[np.ndarray]) -> None:
+        dims = dims_of(self._manifest, tuple(array.shape for array in inputs))
+        outputs = [fact for port in self._manifest.outputs for fact in (port.dtype.itemsize, len(port.shape or ()))]
+        file.write(np.array([threads.team_size(self._thread_count), *dims, *outputs], _WORD).tobytes())
+        for array in (self._project.weights.image, self._state, *inputs):
+            file.write(np.array(array.nbytes, _WORD).tobytes())
+            file.write(array.reshape(-1).view(np.uint8).data)
+
+    def _read_reply(self, file: BinaryIO) -> dict[str, np.ndarray]:
+        def read(dtype: np.dtype, count: int) -> np.ndarray:
+            return np.frombuffer(bytearray(file.read(count * dtype.itemsize)), dtype)
+
+        planned, status = read(_WORD, 2).tolist()
+        if not planned:
+            problem = file.read().decode(errors="replace")
+            raise shape_failure(problem) if problem else failure(self._manifest, status)
+        self._state = read(self._state.dtype, self._state.size)
+        if status:
+            raise failure(self._manifest, status)
+        results = {}
+        for port in self._manifest.outputs:
+            shape = read(_WORD, len(port.shape or ())).tolist()
+            results[port.name] = read(port.dtype, math.prod(shape)).reshape(shape)
+        return results
+
+
+def _build(project: Project, compiler: toolchain.Compiler) -> bytes:
+    manifest = project.manifest
+    facts = {
+        "MODEL": manifest.name,
+        "MODEL_DIMS": len(manifest.dims),
+        "MODEL_INPUTS": len(manifest.inputs),
+        "MODEL_OUTPUTS": len(manifest.outputs),
+        "MODEL_SIZES": sum(len(port.shape or ()) for port in manifest.outputs),
+        f"{manifest.name.upper()}_WEIGHTS_LINKED": 0,
+    }
+    flags = [*manifest.flags, *(f"-D{name}={value}" for name, value in facts.items())]
+    if not targets.builds_here(targets.resolve(manifest.target)):
+        flags.append("-static")  # so that the emulator need not find the other architecture's libraries
+    if manifest.threads != 1 and toolchain.has_openmp(compiler):
+        flags.append("-fopenmp")
+    sources = {**project.sources, "taut/one_call.c": _DRIVER.read_text("utf-8")}
+    return toolchain.build_program(sources, (f"{manifest.name}.c", "taut/one_call.c"), tuple(flags), compiler)

@@ -1,0 +1,37 @@
+"""Chooses how a project is run: in this process, or under an emulator."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from taut import targets
+from taut.emit.project import Project
+from taut.errors import UnsupportedError
+from taut.options import Options
+from taut.runtime import toolchain
+from taut.runtime.emulated import EmulatedProcess
+from taut.runtime.executable import Executable
+
+
+class Runner(Protocol):
+    def run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
+        """Takes one array for each input."""
+
+    def reset(self, first_bytes: int | None = None) -> None:
+        """Zeroes the state, or just its start."""
+
+
+def build(project: Project, options: Options, threads: int | None) -> Runner:
+    target = targets.resolve(project.manifest.target)
+    if targets.runs_here(target):
+        library = toolchain.load_library(project, toolchain.find_compiler(options.cc, options.cflags))
+        return Executable(project, library, threads)
+    if target.emulator is None:
+        raise UnsupportedError(
+            f"this processor lacks instructions of {target.name!r}, and so does QEMU. "
+            "Compile with target='native' to run here."
+        )
+    compiler = toolchain.find_compiler_for(target, options.cc, options.cflags)
+    emulator = toolchain.find_tool(target.emulator, target)
+    return EmulatedProcess(project, compiler, emulator, threads)
