@@ -7,7 +7,7 @@ PYTEST_FLAGS ?= -n 2
 DEMO_DOWNLOAD = from huggingface_hub import hf_hub_download as get; print(get("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 DEMO_OPTIONS = --name minilm --dim batch_size=1 --dim sequence_length=1..512
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-language
 
 demo: .venv/has-verify
 	@set -e; model=$$($(BIN)/python -c '$(DEMO_DOWNLOAD)'); \
@@ -30,6 +30,11 @@ lint: .venv/has-dev
 
 bench: .venv/has-dev
 	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
+
+# llama.cpp is built from source for this processor, since a generic build is many times slower and no fair peer.
+bench-language: .venv/has-dev
+	CMAKE_ARGS=-DGGML_NATIVE=ON $(BIN)/pip install --quiet --no-binary llama-cpp-python llama-cpp-python gguf
+	$(BIN)/python -m benchmarks --suites language $(BENCH_FLAGS)
 
 # The stem is one of the extras in pyproject.toml.
 .venv/has-%: pyproject.toml

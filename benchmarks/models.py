@@ -27,6 +27,10 @@ def _rows(names: Sequence[str], threads: int, target: str, seconds: float) -> It
         session, model = zoo.onnx_runtime(path, threads), taut.compile(path, **options)
         contenders = {"peer": partial(session.run, None, inputs), "taut": partial(model.run, inputs)}
         entry.check(list(model.run(inputs).values()), session.run(None, inputs))
+        if entry.state:
+            # As it would be used: taut keeps the state, and ONNX Runtime is handed it with each call.
+            fresh = {key: x for key, x in inputs.items() if key not in entry.state.values()}
+            contenders["taut"] = partial(taut.compile(path, state=entry.state, **options).run, fresh)
         if name in zoo.SMALL | zoo.LARGE:
             contenders["bf16"] = partial(taut.compile(path, weight_dtype="bf16", **options).run, inputs)
         race = Race(contenders, seconds)

@@ -43,7 +43,7 @@ class Entry:
     check: Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], None] = check_close
 
 
-def _shared(name: str) -> Callable[[], Path]:
+def shared(name: str) -> Callable[[], Path]:
     folder = os.environ.get("TAUT_TEST_MODELS") or Path(__file__).parents[2] / "shared" / "models"
     return lambda: Path(folder) / name
 
@@ -98,10 +98,10 @@ def sentence(rng: np.random.Generator, length: int = 128) -> Inputs:
 _CACHES = {"conv_cache": (2, 1, 16, 16, 33), "tra_cache": (2, 3, 1, 1, 16), "inter_cache": (2, 1, 33, 16)}
 
 SMALL = {
-    "mnist_8": Entry(_shared("mnist_8.onnx"), _normal(Input3=(1, 1, 28, 28))),
-    "micro_kws_m_fp32": Entry(_shared("micro_kws_m_fp32.onnx"), _normal(**{"serving_default_input:0": (1, 1960)})),
-    "ultraface_rfb_320": Entry(_shared("ultraface_rfb_320.onnx"), _normal(input=(1, 3, 240, 320))),
-    "yunet_n_dynamic": Entry(_shared("yunet_n_dynamic.onnx"), _pixels),
+    "mnist_8": Entry(shared("mnist_8.onnx"), _normal(Input3=(1, 1, 28, 28))),
+    "micro_kws_m_fp32": Entry(shared("micro_kws_m_fp32.onnx"), _normal(**{"serving_default_input:0": (1, 1960)})),
+    "ultraface_rfb_320": Entry(shared("ultraface_rfb_320.onnx"), _normal(input=(1, 3, 240, 320))),
+    "yunet_n_dynamic": Entry(shared("yunet_n_dynamic.onnx"), _pixels),
 }
 LARGE = {
     "minilm": Entry(_minilm("model.onnx"), sentence),
@@ -113,10 +113,10 @@ OTHERS = {
     ),
     "minilm_int8": Entry(_minilm("model_quantized.onnx"), sentence, check=check_direction),
     "dtln_1": Entry(
-        _shared("dtln_1.onnx"), _normal(input_2=(1, 1, 257), input_3=(1, 2, 128, 2)), {"tf_op_layer_stack_2": "input_3"}
+        shared("dtln_1.onnx"), _normal(input_2=(1, 1, 257), input_3=(1, 2, 128, 2)), {"tf_op_layer_stack_2": "input_3"}
     ),
     "gtcrn_stream": Entry(
-        _shared("gtcrn_stream.onnx"), _normal(mix=(1, 257, 1, 2), **_CACHES), {f"{name}_out": name for name in _CACHES}
+        shared("gtcrn_stream.onnx"), _normal(mix=(1, 257, 1, 2), **_CACHES), {f"{name}_out": name for name in _CACHES}
     ),
 }
 MODELS = SMALL | LARGE | OTHERS

@@ -111,7 +111,7 @@ def test_a_matrix_survives_a_file_and_a_pickle(tmp_path):
         assert copy.data.ctypes.data % 64 == 0 and not copy.data.flags.writeable and not copy.index.flags.writeable
 
 
-@pytest.mark.parametrize("name", ["bf16", "sparse_f32", "int8", "packed_f16"])
+@pytest.mark.parametrize("name", ["bf16", "four_bit_bf16", "sparse_f32", "int8", "packed_f16"])
 def test_files_of_format_1_still_load(name):
     matrix = taut.load_matrix(FIXTURES / f"{name}.taut")
     assert matrix.to_numpy().tobytes() == (FIXTURES / f"{name}.raw").read_bytes()

@@ -41,6 +41,10 @@ TAUT_INLINE vi vi_from_float(vf x, int32_t low, int32_t high) {
 
 TAUT_INLINE vf vf_from_bf16(vi x) { return vf_from_bits(vi_shl(x, vi_splat(16))); }
 
+#ifndef TAUT_HAS_BF16_LOAD
+TAUT_INLINE vf vf_load_bf16(const uint16_t *from) { return vf_from_bf16(vi_load_uint16(from, TAUT_LANES)); }
+#endif
+
 TAUT_INLINE vi vf_to_bf16(vf x) {
     const vi top = vi_shr(vf_bits(x), vi_splat(16));
     const vi rounded = vi_add(vf_bits(x), vi_add(vi_and(top, vi_splat(1)), vi_splat(0x7fff)));

@@ -1,5 +1,8 @@
 """The C for a tiled step: a loop over csrc/grid.h, a tile of sums, and the element-wise work on each sum."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from taut.emit.function import Block, Function, braces, struct_lines, unravel
 from taut.emit.terms import TermWriter
 from taut.ir import Dim, dims
@@ -118,25 +121,36 @@ def _write_finish(function: Function, step: Tiled, tile: Tile, outer: list[str],
     strided = sum(access.strides[-1] not in (0, 1) for access in (step.out, *step.operands))
     unrolled = sum(term.cost for term in terms) + strided * lanes <= _LONGEST_UNROLLED_FINISH or tile.rows == 1
     total = next(term for term in terms if term.kind == "sum")
-    sums, member = "sums" if unrolled else "spilled", "f" if total.dtype == F32 else "i"
-    if not unrolled:
-        block.add(
-            f"taut_sum spilled[{tile.sums}];", f"TAUT_EACH(i, {tile.sums}) spilled[i].{member} = sums[i].{member};"
-        )
-    header = (
-        f"TAUT_EACH(row, {tile.rows})" if unrolled else f"TAUT_NO_UNROLL for (int row = 0; row < {tile.rows}; row++)"
-    )
-    with block.open(header, rank - 3, rank - 2) as row:
-        for name, position in (("y", f"row / {tile.wide}"), ("x", f"row % {tile.wide}")):
-            if within[name]:
-                row.add(f"const ptrdiff_t {name} = {position};")
-        _skip_if(row, *overlaps[:2])
-        with row.open(f"TAUT_EACH(v, {tile.vectors})", rank - 1) as vector:
-            if within["n"]:
-                vector.add("const ptrdiff_t n = v * TAUT_LANES;")
+    member = "f" if total.dtype == F32 else "i"
+
+    @contextmanager
+    def each_row(parent: Block, header: str) -> Iterator[Block]:
+        with parent.open(header, rank - 3, rank - 2) as row:
+            positions = {"y": f"row / {tile.wide}", "x": f"row % {tile.wide}"}
+            row.add(*(f"const ptrdiff_t {name} = {value};" for name, value in positions.items() if within[name]))
+            _skip_if(row, *overlaps[:2])
+            yield row
+
+    @contextmanager
+    def each_vector(parent: Block) -> Iterator[Block]:
+        with parent.open(f"TAUT_EACH(v, {tile.vectors})", rank - 1) as vector:
+            vector.add(*["const ptrdiff_t n = v * TAUT_LANES;"] * bool(within["n"]))
             _skip_if(vector, overlaps[2], beyond)
-            vector.names[total] = f"{sums}[row * {tile.vectors} + v].{member}"
-            writer.store(step.out, step.result, vector, True)
+            yield vector
+
+    def finish(innermost: Block, sums: str) -> None:
+        innermost.names[total] = f"{sums}[row * {tile.vectors} + v].{member}"
+        writer.store(step.out, step.result, innermost, True)
+
+    if unrolled:
+        with each_row(block, f"TAUT_EACH(row, {tile.rows})") as row, each_vector(row) as vector:
+            finish(vector, "sums")
+        return
+    # With the rows innermost, what depends on the column alone is worked out once.
+    block.add(f"taut_sum spilled[{tile.sums}];", f"TAUT_EACH(i, {tile.sums}) spilled[i].{member} = sums[i].{member};")
+    rows = f"TAUT_NO_UNROLL for (unsigned row = 0; row < {tile.rows}; row++)"
+    with each_vector(block) as vector, each_row(vector, rows) as row:
+        finish(row, "spilled")
 
 
 def _skip_if(block: Block, *conditions: str) -> None:

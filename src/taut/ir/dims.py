@@ -32,7 +32,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Call:
-    """A part of an expression that is not polynomial. `floordiv` by zero gives zero, unless it cancelled: `n // n` is 1."""
+    """A part of an expression that is not polynomial. `floordiv` by zero gives zero, though `n // n` cancels to 1."""
 
     function: Literal["floordiv", "min", "max"]
     left: Dim

@@ -70,7 +70,7 @@ def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns:
             continue
         if step.code and STRIP % span:
             continue
-        most_rows = min(target.accumulators, target.registers - vectors - 1) // vectors
+        most_rows = min(target.accumulators, target.registers - vectors - 1 - (step.encoding.name == "BF16")) // vectors
         if _is_emulated(machine, step):
             most_rows = (target.accumulators - 2 * vectors - 2 * (lanes > 8)) // vectors
         if step.function != "dot":

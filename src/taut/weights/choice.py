@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from taut.ir.dtypes import F16, I8
+from taut.ir.dtypes import BF16, F32, I8
 from taut.weights.format import CODE_BITS, RAW, STRIP, Info
 
-TALLIES = 258  # the coded bytes of the weights that are not zero, then +0 and -0
+TALLIES = 514  # the top nine bits of the weights that are not zero, then +0 and -0
 
 # A slower decoder must save this share of the bytes to be chosen.
 _TABLE_MARGIN = 0.01
@@ -49,26 +49,32 @@ def choose(info: Info, tallies: np.ndarray, bits: int | None) -> Choice:
     def cost(choice: Choice) -> float:
         return choice.most_bytes * (1 + _TABLE_MARGIN * (choice.info.bits != RAW) + _SPARSE_MARGIN * choice.info.masks)
 
-    plus_zeros, minus_zeros = tallies[:, 256:].sum(0, dtype=np.int64)
+    plus_zeros, minus_zeros = tallies[:, 512:].sum(0, dtype=np.int64)
     # A mask takes a bit for each weight, and so cannot pay when few are zero.
     few = info.shape[0] * info.shape[1] / (8 * info.stored.itemsize)
     masks = [0, *[1] * bool(plus_zeros > few), *[2] * bool(minus_zeros > few / 2)]
     widths = CODE_BITS if bits is None else (bits,)
-    return min((c for count in masks for c in _choices(replace(info, masks=count), tallies, widths)), key=cost)
+    # As taut_swaps_sign in format.h.
+    swapping = [bits for bits in widths if info.stored in (F32, BF16) and bits != 4]
+    groups = ((swapping, True), ([bits for bits in widths if bits not in swapping], False))
+    kinds = [(replace(info, masks=count), group, swaps) for count in masks for group, swaps in groups if group]
+    return min((c for kind, group, swaps in kinds for c in _choices(kind, tallies, group, swaps)), key=cost)
 
 
-def _coded_bytes(info: Info, tallies: np.ndarray) -> np.ndarray:
+def _coded_bytes(info: Info, tallies: np.ndarray, swaps_sign: bool) -> np.ndarray:
     """How often each coded byte occurs in each block, among the weights that are present."""
-    counts = tallies[:, :256].astype(np.int32)
+    counts = tallies[:, :256] + tallies[:, 256:512] if swaps_sign else tallies[:, :512:2] + tallies[:, 1:512:2]
+    if swaps_sign:
+        counts = counts.reshape(-1, 128, 2).swapaxes(1, 2).reshape(-1, 256)  # the exponent's last bit comes first
     if info.masks < 1:
-        counts[:, 0] += tallies[:, 256]
+        counts[:, 0] += tallies[:, 512]
     if info.masks < 2 and info.stored != I8:
-        counts[:, 0x80 if info.stored == F16 else 0] += tallies[:, 257]
+        counts[:, 0 if swaps_sign else 0x80] += tallies[:, 513]
     return counts
 
 
-def _choices(info: Info, tallies: np.ndarray, widths: tuple[int, ...]) -> Iterator[Choice]:
-    counts = _coded_bytes(info, tallies)
+def _choices(info: Info, tallies: np.ndarray, widths: list[int], swaps_sign: bool) -> Iterator[Choice]:
+    counts = _coded_bytes(info, tallies, swaps_sign)
     totals = counts.sum(0, dtype=np.int64)
     present = int(totals.sum())
     commonest = np.argsort(-totals, kind="stable")

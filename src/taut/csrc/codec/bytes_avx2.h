@@ -98,14 +98,30 @@ TAUT_INLINE __m256i taut_look_up_32(const taut_code *code, const taut_lookup *lo
                     : code->bits == 6 ? taut_among_64(lookup->table, index)
                                       : taut_among_128(lookup->table, index);
     const uint32_t escaped = live & (uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(index, _mm256_setzero_si256()));
-    // Fifteen exponents cover nearly every weight, so here a branch pays.
-    if (code->bits == 4 && taut_swaps_sign(code->encoding) && __builtin_expect(!escaped, 1)) return bytes;
     bytes = _mm256_or_si256(bytes, taut_expand_32(escaped, *escapes));  // a table's first entry is zero
     *escapes += taut_count_bits(escaped);
     return bytes;
 }
 
+// A whole line of floats with 4-bit codes. Those cover nearly every weight, so one branch for the escapes pays.
+#define TAUT_HAS_NIBBLE_LINES 1
+
 #if TAUT_LANES == 8
+TAUT_INLINE void taut_look_up_nibbles(const taut_lookup *lookup, const uint8_t *codes, const uint8_t **escapes,
+                                      vi *parts) {
+    const vi pairs = _mm256_permute4x64_epi64(_mm256_loadu_si256((const void *)codes), 0xd8),
+             low = _mm256_set1_epi8(15);
+    const vi even = vi_and(pairs, low), odd = vi_and(_mm256_srli_epi16(pairs, 4), low), zero = _mm256_setzero_si256();
+    const vi index[2] = {_mm256_unpacklo_epi8(even, odd), _mm256_unpackhi_epi8(even, odd)};
+    TAUT_EACH(part, 2) parts[part] = _mm256_shuffle_epi8(lookup->first_entries, index[part]);
+    if (__builtin_expect(!_mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_min_epu8(even, odd), zero)), 1)) return;
+    TAUT_EACH(part, 2) {
+        const uint32_t escaped = (uint32_t)_mm256_movemask_epi8(_mm256_cmpeq_epi8(index[part], zero));
+        parts[part] = vi_or(parts[part], taut_expand_32(escaped, *escapes));
+        *escapes += taut_count_bits(escaped);
+    }
+}
+
 // Consecutive bytes go to the places that are present, and zeros to the others.
 TAUT_INLINE vi taut_expand(uint64_t present, const uint8_t *from) { return taut_expand_32((uint32_t)present, from); }
 
@@ -120,6 +136,17 @@ TAUT_INLINE vi taut_join(__m256i low, __m256i high) { return _mm512_inserti64x4(
 TAUT_INLINE vi taut_expand(uint64_t present, const uint8_t *from) {
     const uint8_t *rest = from + taut_count_bits((uint32_t)present);
     return taut_join(taut_expand_32((uint32_t)present, from), taut_expand_32((uint32_t)(present >> 32), rest));
+}
+
+TAUT_INLINE void taut_look_up_nibbles(const taut_lookup *lookup, const uint8_t *codes, const uint8_t **escapes,
+                                      vi *parts) {
+    const vi pairs = _mm512_cvtepu8_epi16(_mm256_loadu_si256((const void *)codes));
+    const vi index = vi_and(vi_or(pairs, _mm512_slli_epi16(pairs, 4)), _mm512_set1_epi8(15));
+    const uint64_t escaped = _mm512_testn_epi8_mask(index, index);
+    *parts = _mm512_shuffle_epi8(_mm512_broadcast_i64x4(lookup->first_entries), index);
+    if (__builtin_expect(!escaped, 1)) return;
+    *parts = vi_or(*parts, taut_expand(escaped, *escapes));
+    *escapes += taut_count_bits(escaped);
 }
 
 TAUT_INLINE vi taut_look_up(const taut_code *code, const taut_lookup *lookup, const uint8_t *codes, uint64_t live,

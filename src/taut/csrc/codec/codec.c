@@ -9,7 +9,7 @@ typedef struct {
     ptrdiff_t k_stride, n_stride;
 } taut_view;
 
-enum { TAUT_PLUS_ZERO = 256, TAUT_MINUS_ZERO, TAUT_TALLIES };
+enum { TAUT_PLUS_ZERO = 512, TAUT_MINUS_ZERO, TAUT_TALLIES };
 
 TAUT_INLINE int taut_weight_bytes(const taut_code *code) { return 1 + taut_raw_planes(code->encoding); }
 
@@ -56,10 +56,9 @@ static uint64_t taut_gather(const taut_code *code, const taut_view *view, const 
     return inside;
 }
 
-// For each block, counts the coded bytes of the weights that are not zero, and then the two zeros.
+// For each block, counts the top nine bits of the weights that are not zero, and then the two zeros.
 void taut_survey(const taut_matrix_info *info, const taut_view *view, uint32_t (*tallies)[TAUT_TALLIES]) {
     const taut_code own = taut_code_of(info), *code = &own;
-    const uint32_t swaps = taut_swaps_sign(code->encoding) ? UINT32_MAX : 0;
     const uint32_t size_bits = code->encoding == TAUT_U8_I8 ? UINT32_MAX : INT32_MAX;
     ptrdiff_t offsets[TAUT_STRIP];
     taut_place_offsets(code, view, offsets);
@@ -69,8 +68,8 @@ void taut_survey(const taut_matrix_info *info, const taut_view *view, uint32_t (
                 uint32_t words[TAUT_STRIP];
                 const uint64_t inside = taut_gather(code, view, offsets, strip, line, words);
                 for (int place = 0; place < TAUT_STRIP; place++) {
-                    const uint32_t word = words[place], byte = taut_swap_where(swaps, word) >> 24;
-                    words[place] = word & size_bits ? byte : TAUT_PLUS_ZERO + (word >> 31);
+                    const uint32_t word = words[place];
+                    words[place] = word & size_bits ? word >> 23 : TAUT_PLUS_ZERO + (word >> 31);
                 }
                 for (int place = 0; place < TAUT_STRIP; place++) (*tallies)[words[place]]++;
                 (*tallies)[TAUT_PLUS_ZERO] -= (uint32_t)taut_count_bits(~inside);
@@ -113,7 +112,7 @@ TAUT_INLINE uint64_t taut_squeeze(uint64_t eight, int bits) {
 static void taut_write_line(const taut_code *code, const uint8_t *code_of, const uint32_t *words, int count,
                             uint8_t *data, taut_block *at) {
     const int bits = code->bits;
-    const uint32_t swaps = taut_swaps_sign(code->encoding) ? UINT32_MAX : 0;
+    const uint32_t swaps = taut_swaps_sign(code) ? UINT32_MAX : 0;
     uint8_t planes[4][TAUT_STRIP], codes[TAUT_STRIP + 8];
     for (int rank = 0; rank < TAUT_STRIP; rank++) {
         const uint32_t word = taut_swap_where(swaps, words[rank]);

@@ -20,7 +20,7 @@ TAUT_INLINE uint32_t taut_decode_weight(const taut_code *code, taut_reader *read
     TAUT_EACH(plane, taut_raw_planes(code->encoding)) {
         word |= (uint32_t)line->raw[plane * line->count + rank] << (16 - 8 * plane);
     }
-    return taut_swaps_sign(code->encoding) ? taut_swap_sign(word) : word;
+    return taut_swaps_sign(code) ? taut_swap_sign(word) : word;
 }
 
 TAUT_INLINE void taut_decode_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup, ptrdiff_t term,

@@ -63,7 +63,7 @@ TAUT_INLINE void taut_put_floats(const taut_code *code, const taut_line *line, i
     TAUT_EACH(plane, taut_raw_planes(encoding)) {
         raw[plane] = taut_plane_part(line->raw + plane * line->count, line->present, part, whole);
     }
-    if (taut_swaps_sign(encoding)) taut_swap_tops(&first, &raw[0]);
+    if (taut_swaps_sign(code)) taut_swap_tops(&first, &raw[0]);
     if (!whole && code->masks == 2) first = vi_or(first, taut_expand(line->negative >> part * TAUT_PART, signs));
     TAUT_EACH(high, 2) {
         const vi tops = taut_zip(raw[0], first, high);
@@ -91,6 +91,13 @@ TAUT_INLINE void taut_decode_term(const taut_code *code, taut_reader *reader, co
             TAUT_EACH(part, TAUT_PARTS) compact[part] = taut_look_up_part(code, reader, lookup, &line, part);
             plane = (const uint8_t *)compact;
         }
+#ifdef TAUT_HAS_NIBBLE_LINES
+        if (whole && code->bits == 4 && taut_has_byte_exponent(code->encoding)) {
+            taut_look_up_nibbles(lookup, line.codes, &reader->escapes, compact);
+            TAUT_EACH(part, TAUT_PARTS) taut_put_floats(code, &line, part, true, compact[part], sink);
+            return;
+        }
+#endif
         TAUT_EACH(part, TAUT_PARTS) {
             const vi first = whole && code->bits != 8 ? taut_look_up_part(code, reader, lookup, &line, part)
                                                       : taut_plane_part(plane, line.present, part, whole);

@@ -7,6 +7,7 @@
 //
 // A weight is seen as bytes, from the most significant. In bf16 and float32 the top bits of the first two change
 // places, so that the first holds the exponent. The first byte is coded; the others are noise, and stay raw.
+// With 4-bit codes nothing changes places: 15 first bytes cover as many exponents either way, and decoding is shorter.
 // A line is its codes, `bits` each from the lowest bit up and padded to a byte, then a plane for each raw byte.
 // A code indexes the block's table, but code 0 means "the next byte of the escape stream". With 8 bits there is no
 // table, and the codes are the bytes themselves.
@@ -67,7 +68,12 @@ TAUT_INLINE int taut_raw_planes(taut_encoding encoding) {
     return encoding == TAUT_F32 ? 3 : encoding == TAUT_U8_I8 ? 0 : 1;
 }
 
-TAUT_INLINE bool taut_swaps_sign(taut_encoding encoding) { return encoding == TAUT_F32 || encoding == TAUT_BF16; }
+TAUT_INLINE bool taut_has_byte_exponent(taut_encoding encoding) {
+    return encoding == TAUT_F32 || encoding == TAUT_BF16;
+}
+TAUT_INLINE bool taut_swaps_sign(const taut_code *code) {
+    return taut_has_byte_exponent(code->encoding) && code->bits != 4;
+}
 
 // Changes bits 31 and 23 over.
 TAUT_INLINE uint32_t taut_swap_sign(uint32_t word) {

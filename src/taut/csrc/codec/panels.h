@@ -41,7 +41,7 @@ TAUT_INLINE int taut_group(taut_encoding encoding) {
 
 // Only float32 can be read in part: it alone may be an activation, which has no padding.
 TAUT_INLINE vf taut_load_weights(taut_encoding encoding, const void *from, ptrdiff_t count) {
-    if (encoding == TAUT_BF16) return vf_from_bf16(vi_load_uint16(from, TAUT_LANES));
+    if (encoding == TAUT_BF16) return vf_load_bf16(from);
     return encoding == TAUT_F16 ? vf_load_f16(from) : vf_load(from, count);
 }
 

@@ -152,6 +152,12 @@ TAUT_INLINE vf vf_swap(vf x, int distance) {
 
 TAUT_INLINE vf vf_from_f16(vi x) { return _mm256_cvtph_ps(taut_low_halves(x)); }
 TAUT_INLINE vi vf_to_f16(vf x) { return _mm256_cvtepu16_epi32(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
+#define TAUT_HAS_BF16_LOAD 1
+TAUT_INLINE vf vf_load_bf16(const uint16_t *from) {
+    const vi to_tops =
+        _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908, -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+    return vf_from_bits(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)from)), to_tops));
+}
 TAUT_INLINE vf vf_load_f16(const uint16_t *from) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from)); }
 
 // vpmaddubsw would saturate, so even and odd bytes are widened and multiplied apart.

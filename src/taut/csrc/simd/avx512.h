@@ -130,6 +130,11 @@ TAUT_INLINE vf vf_from_f16(vi x) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(
 TAUT_INLINE vi vf_to_f16(vf x) {
     return _mm512_cvtepu16_epi32(_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
 }
+#define TAUT_HAS_BF16_LOAD 1
+TAUT_INLINE vf vf_load_bf16(const uint16_t *from) {
+    const vi halves = _mm512_zextsi256_si512(_mm256_loadu_si256((const void *)from));
+    return vf_from_bits(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, _mm512_slli_epi32(vi_lane_numbers(), 16), halves));
+}
 TAUT_INLINE vf vf_load_f16(const uint16_t *from) { return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from)); }
 
 TAUT_INLINE vi vi_dot_bytes(vi x, vi w, vi sum) {
