@@ -108,12 +108,12 @@ def translate(model: Any, options: Options) -> Model:
 
     def compile_for(shapes: dict[str, NamedShape]) -> ClosedModel:
         identity = origin.identity and (origin.identity, shapes, signature.bounds, frozen, signature.state)
-        return from_module(identity, lambda: _build_module(origin, signature, shapes), options)
+        return from_module(identity, lambda: build_module(origin, signature, shapes), options)
 
     return OpenModel(signature, compile_for) if signature.is_open else compile_for(signature.closed_shapes())
 
 
-def _build_module(origin: Origin, signature: Signature, shapes: dict[str, NamedShape]) -> "Module":
+def build_module(origin: Origin, signature: Signature, shapes: dict[str, NamedShape]) -> "Module":
     from taut.ir import dims
 
     bounded = {name: dims.bounded(name, low, high) for name, (low, high) in signature.bounds.items()}

@@ -93,10 +93,11 @@ def _digest_in_memory(model: Any) -> str | None:
 
 def _facts(source: "Source") -> dict[str, Any]:
     bounds = {name: (int(low), int(high)) for name, (low, high) in source.bounds.items()}
-    return {"inputs": [*map(_fields, source.inputs)], "outputs": [*map(_fields, source.outputs)], "bounds": bounds}
+    inputs, outputs = ([*map(port_fields, side)] for side in (source.inputs, source.outputs))
+    return {"inputs": inputs, "outputs": outputs, "bounds": bounds}
 
 
-def _fields(port: "Declared") -> dict[str, Any]:
+def port_fields(port: "Declared") -> dict[str, Any]:
     scale, zero_point = (float(q.scale), int(q.zero_point)) if (q := port.quantization) else (None, None)
     shape = port.shape and tuple(size if isinstance(size, str) else int(size) for size in port.shape)
     return asdict(Tensor(port.name, port.dtype, shape, scale, zero_point)) | {"dtype": port.dtype.name}

@@ -15,6 +15,9 @@ from taut.runtime.arrays import conform, show_shape
 
 NamedShape = tuple[int | str, ...]  # each name is a bounded dimension
 
+_IMAGE_SIDE = 224
+_SEQUENCE_LENGTH = 128
+
 
 class Signature:
     def __init__(self, origin: Origin, options: Options) -> None:
@@ -76,6 +79,23 @@ class Signature:
             sizes |= {dim: size for dim, size in pairs if isinstance(dim, str)}
         return shapes | {port.name: _substitute(port.shape, sizes) or () for port in self._fed_back}
 
+    def usual_sizes(self) -> dict[str, int]:
+        """A likely size for each open dimension."""
+        sizes: dict[str, int] = {}
+        for port in self.inputs:
+            for axis, dim in enumerate(shape := port.shape or ()):
+                if isinstance(dim, str) and dim not in self.bounds:
+                    sizes.setdefault(dim, self._usual_sizes.get(dim) or usual_size(axis, len(shape)))
+        return sizes
+
+    def example_shapes(self) -> list[tuple[int, ...]]:
+        """Of the inputs, with open dimensions at their usual sizes and bounded ones at their largest."""
+        sizes = self.usual_sizes() | {dim: high for dim, (_, high) in self.bounds.items()}
+        for port in self.inputs:
+            if port.shape is None:
+                raise OptionError(f"input {port.name!r} has no declared shape. Pass --shape {port.name}=1x3x48.")
+        return [tuple(map(int, _substitute(port.shape, sizes) or ())) for port in self.inputs]
+
     def _open_dims(self, port: Tensor) -> list[str]:
         return [dim for dim in _names(port) if dim not in self.bounds]
 
@@ -86,6 +106,15 @@ class Signature:
                 f"state {port.name!r} needs a fixed shape, and has {show_shape(port.shape)}. "
                 "Pin it with shapes= or dims= (--shape or --dim)."
             )
+
+
+def usual_size(axis: int, rank: int) -> int:
+    """For a dimension that nothing settles: a batch, an image's channels or sides, or else a sequence."""
+    if axis == 0 and rank > 1:
+        return 1
+    if rank == 4:
+        return 3 if axis == 1 else _IMAGE_SIDE
+    return _SEQUENCE_LENGTH
 
 
 def require_known(option: str, names: Iterable[str], known: Collection[str], kind: str) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import taut
-from taut.cli import bench, compile, compress, decompress, generate, run, verify
+from taut.cli import bench, compile, compress, decompress, generate, inspect, run, verify
 from taut.cli.report import BAD_INPUT, print_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -15,6 +15,7 @@ for command in (
     compile.compile,
     run.run,
     verify.verify,
+    inspect.inspect,
     bench.bench,
     generate.generate,
     compress.compress,

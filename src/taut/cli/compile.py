@@ -27,8 +27,6 @@ def compile(
     as_json: report.AsJson = False,
 ) -> None:
     """Write a model as a C project. Then run `make` in it."""
-    from taut.runtime.arrays import show_shape
-
     with report.working(f"Compiling {Path(model).name}"):
         compiled = _translate(model, context, options)
         compiled.export(output)
@@ -36,14 +34,10 @@ def compile(
     sizes = asdict(compiled.memory)
     ports = {"inputs": compiled.inputs, "outputs": compiled.outputs}
     if as_json:
-        described = {role: [{**asdict(port), "dtype": port.dtype.name} for port in ports[role]] for role in ports}
+        described = {role: [*map(report.describe_port, ports[role])] for role in ports}
         report.print_json({"folder": str(output), **described, "memory": sizes})
         return
-    report.print_table(
-        (role.removesuffix("s"), port.name, f"{port.dtype}{show_shape(port.shape)}")
-        for role in ports
-        for port in ports[role]
-    )
+    report.print_ports(compiled.inputs, compiled.outputs)
     print(", ".join(f"{part} {report.show_bytes(size)}" for part, size in sizes.items()))
     print(f"Wrote {output}. Run `make` there to build the library and its example.")
 

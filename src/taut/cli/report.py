@@ -3,10 +3,14 @@
 import contextlib
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from taut.emit.manifest import Tensor
 
 CHECK_FAILED = 1
 BAD_INPUT = 2
@@ -22,11 +26,36 @@ def print_error(message: str) -> None:
     print("error: " + "\n       ".join(map(_printable, message.splitlines())), file=sys.stderr)
 
 
-def print_table(rows: Iterable[Sequence[object]]) -> None:
+def print_text(text: str) -> None:
+    print("\n".join(map(_printable, text.splitlines())))
+
+
+def print_table(rows: Iterable[Sequence[object]], right: Container[int] = ()) -> None:
+    """The columns in `right` are aligned to the right."""
     cells = [[_printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        padded = (
+            (str.rjust if column in right else str.ljust)(cell, widths[column]) for column, cell in enumerate(row)
+        )
+        print("  ".join(padded).rstrip())
+
+
+def print_ports(inputs: Sequence["Tensor"], outputs: Sequence["Tensor"]) -> None:
+    sides = (("input", inputs), ("output", outputs))
+    print_table((role, port.name, show_type(port)) for role, ports in sides for port in ports)
+
+
+def show_type(port: "Tensor") -> str:
+    from taut.runtime.arrays import show_shape
+
+    dtype = "?" if port.dtype.name == "void" else port.dtype
+    quantization = "" if port.scale is None else f", scale {port.scale:.6g}, zero point {port.zero_point}"
+    return f"{dtype}{show_shape(port.shape)}{quantization}"
+
+
+def describe_port(port: "Tensor") -> dict[str, object]:
+    return asdict(port) | {"dtype": port.dtype.name}
 
 
 @contextlib.contextmanager
@@ -49,6 +78,18 @@ def show_bytes(count: int) -> str:
         if count >= size:
             return f"{count / size:.1f} {unit}"
     return f"{count} B"
+
+
+def show_count(count: int) -> str:
+    for unit, size in (("G", 10**9), ("M", 10**6), ("k", 10**3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return str(count)
+
+
+def shorten(text: str, most: int = 56) -> str:
+    """Layers' names differ at both ends."""
+    return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[-(most // 2 - 1) :]}"
 
 
 def _printable(text: str) -> str:

@@ -9,9 +9,8 @@ from taut.emit.manifest import Tensor
 from taut.errors import OptionError
 from taut.model import Model
 from taut.runtime.arrays import conform, is_float
+from taut.signature import usual_size
 
-_IMAGE_SIDE = 224
-_SEQUENCE_LENGTH = 128
 _SMALL_VOCABULARY = 100
 
 
@@ -32,19 +31,11 @@ def random_inputs(
             raise OptionError(f"input {port.name!r} has no declared shape. Give an input file, or pass --shape.")
         for axis, dim in enumerate(port.shape):
             if isinstance(dim, str):
-                usual = _usual_size(axis, len(port.shape))
+                usual = usual_size(axis, len(port.shape))
                 sizes.setdefault(dim, int(np.clip(usual, *bounds.get(dim, (usual, usual)))))
         shape = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in port.shape)
         inputs[port.name] = np.array(_values(port, shape, random), port.dtype, order="C")
     return inputs
-
-
-def _usual_size(axis: int, rank: int) -> int:
-    if axis == 0 and rank > 1:
-        return 1
-    if rank == 4:
-        return 3 if axis == 1 else _IMAGE_SIDE
-    return _SEQUENCE_LENGTH
 
 
 def _values(port: Tensor, shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:

@@ -44,6 +44,7 @@ def emit_program(module: Module, plan: Plan, target: Target) -> Program:
         scratch_bytes=plan.scratch_bytes,
         parallel=plan.parallel,
         stack_bytes=plan.stack_bytes,
+        steps=plan.steps,
     )
 
 

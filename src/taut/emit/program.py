@@ -1,11 +1,13 @@
 """What the emitter makes of a plan: the computing part of the C, and the facts that its interface states."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from taut.ir import Dim, Port
 from taut.ir.dims import Symbol
+from taut.plan.steps import Step
 from taut.targets import Target
 
 
@@ -34,3 +36,4 @@ class Program:
     scratch_bytes: int
     parallel: bool  # whether any step gains from a second thread
     stack_bytes: int  # a bound for `forward` and all that it calls
+    steps: Sequence[Step] = ()  # that `code` was written from, for reports

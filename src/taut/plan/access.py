@@ -130,10 +130,13 @@ def dense(
     return Access(buffer, shape, dense_strides(shape, order))
 
 
-def stored(data: np.ndarray) -> Access:
-    """A constant among the weights. An axis along which it only repeats takes no room."""
+def stored(data: np.ndarray, values: int | None = None) -> Access:
+    """A constant among the weights. An axis along which it only repeats takes no room.
+
+    Packed or compressed `data` stands for `values` numbers.
+    """
     compact = data[(*(slice(None) if stride else slice(1) for stride in data.strides), ...)]
-    buffer = Buffer(data.dtype, compact.nbytes, "weights", data=compact)
+    buffer = Buffer(data.dtype, compact.nbytes, "weights", data=compact, elements=values or compact.size)
     return Access(buffer, compact.shape, dense_strides(compact.shape)).broadcast(data.shape)
 
 

@@ -26,7 +26,7 @@ class Tenant:
 
 def find_tenants(steps: list[Step], write_backs: Sequence[Kernel]) -> list[Tenant]:
     """Also removes from `steps` the copies that are no longer needed."""
-    timeline = _Timeline(steps)
+    timeline = Timeline(steps)
     tenants = {
         buffer: Tenant([buffer], uses[0], timeline.ends[buffer], None if buffer.space == "workspace" else buffer)
         for buffer, uses in timeline.uses.items()
@@ -86,7 +86,7 @@ def _drop_idle_copies(steps: list[Step], tenants: dict[Buffer, Tenant]) -> None:
         _drop_idle_copies(body, tenants)
 
 
-class _Timeline:
+class Timeline:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.now = 0
         self.times: dict[Step, int] = {}

@@ -61,13 +61,13 @@ class Matrices:
     def _store(self, matrices: np.ndarray, encoding: Encoding, run: int, compress: bool) -> Matrix:
         if not compress or matrices.nbytes < _SMALLEST_BYTES:
             panels = encoding.pack(matrices, run)
-            return Matrix(stored(panels), encoding, int(np.prod(panels.shape[matrices.ndim - 1 :])))
+            return Matrix(stored(panels, matrices.size), encoding, int(np.prod(panels.shape[matrices.ndim - 1 :])))
         key = (_identity(matrices), encoding, run)
         if key not in self._stored:
             matrix = encoding.pad_runs(matrices.reshape(matrices.shape[-2:]), run)
             coded = encoder.encode(matrix, rare_escapes=self._rare_escapes)
             # The array is kept so that its address stays its own.
-            self._stored[key] = matrices, Matrix(stored(coded.blob), encoding, 0, coded.info)
+            self._stored[key] = matrices, Matrix(stored(coded.blob, matrices.size), encoding, 0, coded.info)
         result = self._stored[key][1]
         plain_bytes = matrices.nbytes // matrices.shape[-1] * (matrices.shape[-1] + -matrices.shape[-1] % 16)
         return result if result.access.buffer.nbytes < plain_bytes else self._store(matrices, encoding, run, False)

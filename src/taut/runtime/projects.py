@@ -17,6 +17,7 @@ from taut.options import Options
 from taut.runtime import cache
 
 if TYPE_CHECKING:
+    from taut.emit.program import Program
     from taut.ir import Module
 
 # By checksum. The builds of one model for several shapes often have the same weights, and then hold them once.
@@ -26,14 +27,14 @@ _weights_in_use: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDi
 def obtain(identity: object, build: Callable[[], "Module"], options: Options, link_weights: bool = True) -> Project:
     """`identity` settles what `build` gives (see `cache.key`). With None, the module is translated every time."""
     if identity is None:
-        return _translate(build, options, link_weights)
+        return translate(build, options, link_weights)[1]
     settings = (options.name, options.target, options.threads, options.max_stack, link_weights)
     arithmetic = (options.weight_dtype, options.compress, options.math, np.__version__)
     name = f"{cache.key(identity, settings, arithmetic, cache.own_digest())}.project"
-    return cache.once(name, lambda: _recall(name), lambda: _store(name, _translate(build, options, link_weights)))
+    return cache.once(name, lambda: _recall(name), lambda: _store(name, translate(build, options, link_weights)[1]))
 
 
-def _translate(build: Callable[[], "Module"], options: Options, link_weights: bool) -> Project:
+def translate(build: Callable[[], "Module"], options: Options, link_weights: bool = True) -> tuple["Program", Project]:
     from taut import compiler
     from taut.emit.interface import stack_allowance
     from taut.emit.render import render
@@ -53,7 +54,8 @@ def _translate(build: Callable[[], "Module"], options: Options, link_weights: bo
     program = compiler.translate(module, settings)
     del module  # its constants are as large as the weights
     project = render(program, options.name or "model", options.threads, link_weights)
-    return replace(project, weights=_weights_in_use.setdefault(project.manifest.weights_checksum, project.weights))
+    weights = _weights_in_use.setdefault(project.manifest.weights_checksum, project.weights)
+    return program, replace(project, weights=weights)
 
 
 def _store(name: str, project: Project) -> Project:

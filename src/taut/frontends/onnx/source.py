@@ -16,7 +16,7 @@ from taut.frontends.onnx.parsing import Parser, domain_name, opset_versions, tex
 from taut.frontends.onnx.registry import NeedsConstantError
 from taut.frontends.onnx.structure import FunctionDef, FunctionKey, require_closed
 from taut.frontends.onnx.survey import Survey
-from taut.frontends.source import Declared
+from taut.frontends.source import Declared, ObstaclesError
 from taut.ir import Module, Port, Shape, Value
 
 _NAMELESS = ("", "?", "-1", "None")
@@ -48,12 +48,16 @@ class OnnxSource:
         stored = [*model.graph.initializer, *(sparse.values for sparse in model.graph.sparse_initializer)]
         weights = {tensor.name for tensor in stored}
         inputs = [info for info in model.graph.input if info.name not in weights]
-        Survey(self._functions).check(self._graph, [*inputs, *model.graph.output])
+        self.inputs = tuple(map(_declared, inputs))
+        self.outputs = tuple({info.name: _declared(info) for info in model.graph.output}.values())
+        try:
+            Survey(self._functions).check(self._graph, [*inputs, *model.graph.output])
+        except ObstaclesError as error:
+            error.ports = self.inputs, self.outputs
+            raise
         for info in inputs:
             if not info.type.tensor_type.elem_type:
                 raise ModelError(f"input {info.name!r} has no element type")
-        self.inputs = tuple(map(_declared, inputs))
-        self.outputs = tuple({info.name: _declared(info) for info in model.graph.output}.values())
         self.bounds: Mapping[str, tuple[int, int]] = {}
         self.files = (path, *parser.external.mapped) if path else ()
 

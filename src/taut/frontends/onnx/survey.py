@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 from taut import limits
-from taut.errors import ModelError, UnsupportedError
+from taut.errors import ModelError
 from taut.frontends.onnx import schemas, tensors
 from taut.frontends.onnx.registry import OPERATORS
 from taut.frontends.onnx.structure import FunctionDef, FunctionKey, GraphDef, NodeDef, Unreadable
+from taut.frontends.source import ObstaclesError
 
 _OUT_OF_SCOPE = {
     "strings are": ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"),
@@ -38,7 +39,10 @@ class Survey:
                 f"\n  {count} x {what}, first at {self._first_places[what]}"
                 for what, count in self._counts.most_common()
             ]
-            raise UnsupportedError(f"taut does not support:{''.join(lines)}\nExport the model without these.")
+            message = f"taut does not support:{''.join(lines)}\nExport the model without these."
+            raise ObstaclesError.listing(
+                ((what, self._first_places[what]) for what in self._counts.elements()), message
+            )
         limits.NESTING.check(depth, "the model")
         limits.NODES.check(nodes, "with its functions expanded, the model")
 

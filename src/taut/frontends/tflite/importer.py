@@ -9,6 +9,7 @@ import numpy as np
 import taut.frontends.tflite.ops  # noqa: F401
 from taut import ir, limits
 from taut.errors import ModelError, TautError, UnsupportedError
+from taut.frontends.source import ObstaclesError
 from taut.frontends.tflite.registry import OPERATORS, Operation, Slot, Tensor
 from taut.frontends.tflite.structure import OperatorDef, Subgraph, TensorDef
 from taut.frontends.tflite.variables import Variables
@@ -31,18 +32,23 @@ def blame(place: str) -> Iterator[None]:
 def require_supported(subgraphs: Sequence[Subgraph]) -> None:
     operators = [operator for subgraph in subgraphs for operator in subgraph.operators]
     limits.NODES.check(len(operators), "the model")
-    missing = Counter(each.name for each in operators if each.name not in OPERATORS and each.name not in _STRUCTURAL)
+    missing = [
+        (each.name, f"operator {place}")
+        for place, each in enumerate(operators)
+        if each.name not in OPERATORS and each.name not in _STRUCTURAL
+    ]
     owners: list[Subgraph | OperatorDef] = [*subgraphs, *operators]
     tensors = dict.fromkeys(tensor for owner in owners for tensor in (*owner.inputs, *owner.outputs) if tensor)
     ports = {*subgraphs[0].inputs, *subgraphs[0].outputs}
-    missing.update(
-        f"tensors of type {tensor.type_name}"
+    missing += (
+        (f"tensors of type {tensor.type_name}", f"tensor {tensor.name!r}")
         for tensor in tensors
         if tensor.dtype is None and (tensor.type_name != "RESOURCE" or tensor in ports)
     )
     if missing:
-        listed = "".join(f"\n  {name} ({count})" for name, count in missing.most_common())
-        raise UnsupportedError(f"it uses what taut does not support:{listed}\nConvert the model without these.")
+        listed = "".join(f"\n  {name} ({count})" for name, count in Counter(what for what, _ in missing).most_common())
+        message = f"it uses what taut does not support:{listed}\nConvert the model without these."
+        raise ObstaclesError.listing(missing, message)
 
 
 class Importer:

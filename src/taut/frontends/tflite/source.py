@@ -8,7 +8,7 @@ import numpy as np
 
 from taut import ir
 from taut.errors import OptionError
-from taut.frontends.source import Declared
+from taut.frontends.source import Declared, ObstaclesError
 from taut.frontends.tflite.importer import Importer, blame, require_supported
 from taut.frontends.tflite.parsing import parse
 from taut.frontends.tflite.structure import TensorDef
@@ -23,9 +23,13 @@ def read(path: str | os.PathLike[str]) -> "TfliteSource":
 class TfliteSource:
     def __init__(self, path: Path) -> None:
         self._subgraphs = parse(path)
-        require_supported(self._subgraphs)
         self.inputs = _declare(self._subgraphs[0].inputs, "input")
         self.outputs = _declare(self._subgraphs[0].outputs, "output")
+        try:
+            require_supported(self._subgraphs)
+        except ObstaclesError as error:
+            error.ports = self.inputs, self.outputs
+            raise
         self.bounds: Mapping[str, tuple[int, int]] = {}
         self.files: tuple[Path, ...] = (path,)
 
@@ -74,7 +78,7 @@ def _declare(tensors: Sequence[TensorDef], kind: str) -> tuple[Declared, ...]:
         parameters, quantization = tensor.parameters, None
         if parameters and parameters.scales.size == 1:
             quantization = Quantization(tensor.scale, int(parameters.zero_points[0]))
-        declared[name] = Declared(name, np.dtype(tensor.dtype), shape, quantization)
+        declared[name] = Declared(name, np.dtype(tensor.dtype or np.void), shape, quantization)
     return tuple(declared.values())
 
 

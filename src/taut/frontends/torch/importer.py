@@ -7,6 +7,7 @@ from typing import Any
 
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
+from taut.frontends.source import ObstaclesError
 from taut.frontends.torch import registry
 from taut.frontends.torch.aliases import Tensor, View
 from taut.frontends.torch.registry import Aliasing, Node, Operator
@@ -20,12 +21,15 @@ _GRAD_MODE, _AUTOCAST, _COND = (
 
 
 def require_supported(graph: Graph) -> None:
-    missing = Counter(call.target for call in graph.all_calls() if not _is_supported(call))
+
+    missing = [(call.target, f"node {call.name!r}") for call in graph.all_calls() if not _is_supported(call)]
     if missing:
-        listed = ", ".join(f"{target} ({count})" for target, count in sorted(missing.items()))
-        raise UnsupportedError(
+        counts = Counter(target for target, _ in missing)
+        listed = ", ".join(f"{target} ({count})" for target, count in sorted(counts.items()))
+        raise ObstaclesError.listing(
+            missing,
             f"it uses operators that taut does not implement: {listed}. "
-            "Before saving a program, .run_decompositions() may replace them with simpler ones."
+            "Before saving a program, .run_decompositions() may replace them with simpler ones.",
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from taut import ir
 from taut.errors import ModelError, OptionError, UnsupportedError
-from taut.frontends.source import Declared
+from taut.frontends.source import Declared, ObstaclesError
 from taut.frontends.torch import archive, importer
 from taut.frontends.torch.aliases import Tensor
 from taut.frontends.torch.dimensions import Dimensions
@@ -42,7 +42,6 @@ class TorchSource:
         self.files, self._place = files, place
         module = document["graph_module"]
         self._graph = parse_graph(module["graph"])
-        importer.require_supported(self._graph)
 
         self._stored: dict[str, tuple[str, np.ndarray]] = {}
         inputs = {}
@@ -65,6 +64,11 @@ class TorchSource:
             )
             for side in (inputs, outputs)
         )
+        try:
+            importer.require_supported(self._graph)
+        except ObstaclesError as error:
+            error.ports = self.inputs, self.outputs
+            raise
         self.bounds: Mapping[str, tuple[int, int]] = self._dimensions.bounds()
 
     def build(

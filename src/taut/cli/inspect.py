@@ -1,0 +1,73 @@
+"""`taut inspect`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from taut.cli import report
+from taut.cli.model_options import Keywords, ModelPath, with_model_options
+
+if TYPE_CHECKING:
+    from taut.inspection import Inspection, Layer
+
+
+@with_model_options
+def inspect(model: ModelPath, options: Keywords, as_json: report.AsJson = False) -> None:
+    """Show a model's inputs and outputs, what is unsupported, and each layer's work, weights and memory."""
+    from taut import inspection
+    from taut.options import check
+
+    with report.working(f"Inspecting {model.name}"):
+        found = inspection.inspect(model, check(**options))
+    if as_json:
+        report.print_json(_as_json(found))
+    else:
+        _print(found)
+
+
+def _as_json(found: "Inspection") -> dict[str, Any]:
+    def describe(layer: "Layer") -> dict[str, Any]:
+        return asdict(layer) | {"bits_per_weight": layer.bits_per_weight}
+
+    totals = {key: value for key, value in describe(found.total).items() if not isinstance(value, str | tuple)}
+    return {
+        "compiles": found.problem is None,
+        "inputs": [*map(report.describe_port, found.inputs)],
+        "outputs": [*map(report.describe_port, found.outputs)],
+        "assumed": dict(found.assumed),
+        "unsupported": [asdict(obstacle) for obstacle in found.unsupported],
+        "problem": found.problem,
+        "memory": found.memory and asdict(found.memory),
+        "totals": None if found.problem else totals,
+        "layers": [*map(describe, found.layers)],
+    }
+
+
+def _print(found: "Inspection") -> None:
+    report.print_ports(found.inputs, found.outputs)
+    if found.assumed:
+        sizes = ", ".join(f"{name!r} as {size}" for name, size in found.assumed.items())
+        print(f"Open dimensions are taken so: {sizes}. Choose others with --dim or --shape.")
+    print()
+    if found.unsupported:
+        rows = [(each.what, each.count, each.first) for each in found.unsupported]
+        report.print_table([("unsupported", "count", "first at"), *rows], right=(1,))
+        print("\nThe model cannot be compiled. Export it without these.")
+    elif found.memory is None:
+        report.print_text(f"The model cannot be compiled: {found.problem}")
+    else:
+        rows_of_costs = [(*_row(layer), report.shorten(layer.summary)) for layer in found.layers]
+        header = ("layer", "multiply-adds", "elements", "weights", "bits a weight", "arena", "computes")
+        report.print_table([header, *rows_of_costs, (*_row(found.total), "")], right=range(1, 6))
+        print("\nNothing is unsupported.")
+        print(", ".join(f"{part} {report.show_bytes(size)}" for part, size in asdict(found.memory).items()))
+
+
+def _row(layer: "Layer") -> tuple[str, ...]:
+    return (
+        report.shorten(layer.name),
+        report.show_count(layer.multiply_adds) if layer.multiply_adds else "",
+        report.show_count(layer.elements),
+        report.show_bytes(layer.weight_bytes) if layer.weights else "",
+        f"{layer.bits_per_weight:.1f}" if layer.weights else "",
+        report.show_bytes(layer.live_bytes),
+    )
