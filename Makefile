@@ -4,20 +4,19 @@ PYTHON ?= python3
 BIN = .venv/bin
 PYTEST_FLAGS ?= -n 2
 
-DEMO_DOWNLOAD = from huggingface_hub import hf_hub_download as get; print(get("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-DEMO_OPTIONS = --name minilm --dim batch_size=1 --dim sequence_length=1..512
+DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+DEMO_PROMPT = Why is the sky blue?
+# Compressed even where the processor's cache could hold the plain weights.
+DEMO_OPTIONS = --name smollm --compress always
 
 .PHONY: demo test lint bench bench-language
 
-demo: .venv/has-verify
-	@set -e; model=$$($(BIN)/python -c '$(DEMO_DOWNLOAD)'); \
-	echo "== Compile MiniLM, a sentence encoder, for 1 to 512 tokens"; \
-	$(BIN)/taut compile "$$model" $(DEMO_OPTIONS) -o out; \
-	echo; echo "== Check it against ONNX Runtime"; \
-	$(BIN)/taut verify "$$model" $(DEMO_OPTIONS); \
-	echo; echo "== Time it beside ONNX Runtime"; \
-	$(BIN)/taut bench "$$model" $(DEMO_OPTIONS) --compare; \
-	echo; echo "The C is in out/minilm.h and out/minilm.c."
+demo: .venv/has-taut
+	@echo "== $(DEMO_MODEL), compiled to C: $(DEMO_PROMPT)"
+	@$(BIN)/taut generate $(DEMO_MODEL) "$(DEMO_PROMPT)" $(DEMO_OPTIONS) --max-tokens 120 --stats
+	@echo; echo "== The same C, as a project that needs no library"
+	@$(BIN)/taut compile $(DEMO_MODEL) $(DEMO_OPTIONS) -o out
+	@echo "The C is in out/smollm.h and out/smollm.c."
 
 test: .venv/has-dev
 	$(BIN)/pytest $(PYTEST_FLAGS)
@@ -36,8 +35,8 @@ bench-language: .venv/has-dev
 	CMAKE_ARGS=-DGGML_NATIVE=ON $(BIN)/pip install --quiet --no-binary llama-cpp-python llama-cpp-python gguf
 	$(BIN)/python -m benchmarks --suites language $(BENCH_FLAGS)
 
-# The stem is one of the extras in pyproject.toml.
+# The stem is one of the extras in pyproject.toml, or `taut` for none.
 .venv/has-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(filter-out [taut],[$*])'
 	touch $@

@@ -145,6 +145,13 @@ def test_the_exported_example_generates(folder, oracle, tmp_path):
     assert subprocess.run([tmp_path / "example", "259"], capture_output=True).returncode == 2
 
 
+def test_compressed_weights_give_the_same_logits(folder, oracle):
+    plain, coded = (taut.LanguageModel(folder, compress=setting) for setting in ("never", "always"))
+    assert coded.memory.weights < plain.memory.weights
+    for start, end in [(0, 1), (1, 4), (4, 40), (40, 41)]:
+        assert coded.feed(TOKENS[start:end]).tobytes() == plain.feed(TOKENS[start:end]).tobytes()
+
+
 def test_the_c_refuses_to_overrun_the_context_and_keeps_its_state(model, oracle, tmp_path):
     model.export(tmp_path)
     exported, tokens = taut.load(tmp_path), np.array(TOKENS, np.int32)

@@ -6,6 +6,7 @@ from support.compiled import module_of
 from taut import ir
 from taut.ir import dims
 from taut.ir.dtypes import BOOL, F32, F64, I8, I32, I64, U8, U64
+from taut.nn.softmax import softmax
 
 EDGES = {}
 _N, _MAYBE = dims.bounded("n", 1, 40), dims.bounded("maybe", 0, 20)
@@ -157,6 +158,14 @@ def cache_written_at_a_measured_position(x, cache, length):
     at = ir.measure(length, 0, 7)
     cache = ir.update(cache, x, [at, 0])
     return ir.reduce("add", ir.narrow(cache, 0, 0, at + 1), [0]), cache, length + 1
+
+
+@edge((F32, (2, dims.bounded("queries", 2, 19), 8)), (F32, (2, 8, 17)), (F32, (2, 17, 5)), (F32, (17,)))
+def attention_as_pytorch_exports_it(q, k, v, mask):
+    """Every other query sees no key."""
+    hidden = ir.apply("or", mask > 0.5, ir.apply("and", ir.iota(q.shape[1]), 1).eq(1).reshape((q.shape[1], 1)))
+    weights = softmax(ir.where(hidden, -np.inf, (q * 0.6) @ (k * 0.6)))
+    return ir.where(ir.apply("not", weights.eq(weights)), 0, weights) @ v
 
 
 @edge((F32, (2, 9, 8)), (F32, (2, 8, 17)), (F32, (2, 17, 5)), (F32, (17,)))

@@ -35,8 +35,9 @@ def test_a_pass_keeps_the_results(rewrite):
             compiled.assert_close(interpreter.run(rewrite(module.graph), arrays), expected)
 
 
-def test_attention_that_is_spelled_out_is_found():
-    operations = [node.op for node in find_attention(EDGES["attention_spelled_out"]().graph).nodes]
+@pytest.mark.parametrize("name", ["attention_spelled_out", "attention_as_pytorch_exports_it"])
+def test_attention_that_is_spelled_out_is_found(name):
+    operations = [node.op for node in find_attention(EDGES[name]().graph).nodes]
     assert "attention" in operations
     assert "matmul" not in operations
 

@@ -25,6 +25,7 @@ typedef struct {
     ptrdiff_t mask_key_stride;
     float scale;
     bool masked, causal;
+    bool guarded;  // a query whose weights are NaN, as when it sees no key, gets zeros
     ptrdiff_t causal_offset,
         window;  // query i sees keys up to i + causal_offset, and at most `window` unless that is 0
     int vectors, key_rows, query_rows;  // the tiles: key_rows of scores and query_rows of results, by `vectors`
@@ -37,6 +38,10 @@ typedef struct {
     ptrdiff_t first_query, queries;
     taut_range keys;  // those that any of these queries sees
 } taut_head;
+
+TAUT_INLINE vf taut_guard(const taut_attention *shape, vf x) {
+    return shape->guarded ? vf_select(vf_is_nan(x), vf_splat(0.0f), x) : x;
+}
 
 // out = weights @ v * scales, for `rows` queries of which `real_rows` exist.
 TAUT_INLINE void taut_weigh_values(const taut_attention *shape, const taut_head *head, const float *weights,
@@ -133,12 +138,14 @@ TAUT_INLINE void taut_attend_block(const taut_attention *shape, const taut_head 
         TAUT_EACH(v, vectors) {
             float *score = scores + key * block + v * TAUT_LANES;
             const vf weight = vf_exp_of_negative(vf_sub(vf_load(score, TAUT_LANES), highest[v]));
-            vf_store(score, weight, TAUT_LANES);
+            vf_store(score, taut_guard(shape, weight), TAUT_LANES);
             total[v] = vf_add(total[v], weight);
         }
     }
-    TAUT_EACH(v, vectors)
-        vf_store(scales + v * TAUT_LANES, vf_div(vf_splat(1.0f), shape->keys ? total[v] : vf_splat(1.0f)), TAUT_LANES);
+    TAUT_EACH(v, vectors) {
+        const vf scale = vf_div(vf_splat(1.0f), shape->keys ? total[v] : vf_splat(1.0f));
+        vf_store(scales + v * TAUT_LANES, taut_guard(shape, scale), TAUT_LANES);
+    }
 
     TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < head->queries; query += shape->query_rows)
         taut_weigh_all_values(shape, head, scores + query, block, scales + query, shape->query_rows, vectors,
@@ -160,10 +167,11 @@ TAUT_INLINE void taut_attend_one(const taut_attention *shape, const taut_head *h
     vf total = vf_splat(0.0f);
     TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < keys; key += TAUT_LANES) {
         const vf weight = vf_exp_of_negative(vf_sub(vf_load(scores + key, keys - key), vf_splat(highest)));
-        vf_store(scores + key, weight, keys - key);
+        vf_store(scores + key, taut_guard(shape, weight), keys - key);
         total = vf_add(total, vf_select(vm_first(keys - key), weight, vf_splat(0.0f)));
     }
-    const float scale = shape->keys ? 1.0f / vf_add_lanes(total) : 1.0f;  // an empty sum is 0
+    float scale = shape->keys ? 1.0f / vf_add_lanes(total) : 1.0f;  // an empty sum is 0
+    if (shape->guarded && scale != scale) scale = 0.0f;
     const int vectors = (int)taut_max(taut_min(shape->value_depth / TAUT_LANES, 8), 1);
     taut_weigh_all_values(shape, head, scores, 1, &scale, 1, vectors, 1, head->out);
 }

@@ -59,12 +59,20 @@ def pool(
 
 
 def attention(
-    q: Value, k: Value, v: Value, scale: float, mask: Value | None = None, causal: Dim | None = None, window: int = 0
+    q: Value,
+    k: Value,
+    v: Value,
+    scale: float,
+    mask: Value | None = None,
+    causal: Dim | None = None,
+    window: int = 0,
+    guarded: bool = False,
 ) -> Value:
     """`softmax(scale * q @ k.T + mask) @ v` in float32, on tensors of shape (batch, heads, length, depth).
 
     `k` and `v` may have fewer heads, each serving a run of `q`'s. With `causal`, query `i` sees the keys up to
-    `i + causal`, and with `window` only the last `window` of those.
+    `i + causal`, and with `window` only the last `window` of those. `guarded` turns weights that are NaN, as those of
+    a query that sees no key, into zeros.
     """
     what = f"attention cannot take queries {q}, keys {k} and values {v}"
     if {t.rank for t in (q, k, v)} != {4} or k.shape[1] == 0 or q.shape[1] % k.shape[1] != 0:
@@ -72,10 +80,11 @@ def attention(
     for a, b in [*zip(k.shape[:3], v.shape, strict=False), (q.shape[0], k.shape[0]), (q.shape[3], k.shape[3])]:
         same_size(a, b, what)
     inputs = [cast(tensor, F32) for tensor in (q, k, v)]
-    if mask is not None:
+    if mask is not None and (mask.data is None or mask.data.any()):
         inputs.append(broadcast(cast(mask, F32), (*q.shape[:3], k.shape[2])))
     shape = (*q.shape[:3], v.shape[3])
-    return cast(make("attention", inputs, F32, shape, scale=float(scale), causal=causal, window=window), q.dtype)
+    result = make("attention", inputs, F32, shape, scale=float(scale), causal=causal, window=window, guarded=guarded)
+    return cast(result, q.dtype)
 
 
 def _factors(a: Value, b: Value) -> tuple[Value, Value, DType]:

@@ -111,14 +111,17 @@ def _pool(x: Array, function: str, **sliding: Any) -> Array:
     return _reduce(patches, function, tuple(range(x.ndim, patches.ndim))).reshape(patches.shape[: x.ndim])
 
 
-def _attention(q: Array, k: Array, v: Array, mask: Any = 0, *, scale: float, causal: int | None, window: int) -> Array:
+def _attention(
+    q: Array, k: Array, v: Array, mask: Any = 0, *, scale: float, causal: int | None, window: int, guarded: bool
+) -> Array:
     k, v = (np.repeat(tensor, q.shape[1] // tensor.shape[1], axis=1) for tensor in (k, v))
     scores = q @ k.swapaxes(2, 3) * F32.type(scale) + mask
     if causal is not None:
         behind = np.arange(q.shape[2])[:, None] + causal - np.arange(k.shape[2])
         scores = np.where((behind < 0) | ((behind >= window) & (window > 0)), -np.inf, scores)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
-    return (weights / weights.sum(-1, keepdims=True)) @ v
+    weights = weights / weights.sum(-1, keepdims=True)
+    return (np.where(np.isnan(weights), F32.type(0), weights) if guarded else weights) @ v
 
 
 def _quantize(x: Array, scale: Array, zero_point: Array) -> Array:

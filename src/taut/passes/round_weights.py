@@ -8,6 +8,7 @@ from taut import ir
 from taut.errors import OptionError
 from taut.ir import Graph, Node, Value
 from taut.ir.dtypes import F32, HALVES, DType
+from taut.ir.movement import is_lookup
 from taut.ir.rewrite import copy_node, rewrite
 
 # A smaller table is more likely coordinates or coefficients than anything learned, and saves next to nothing.
@@ -48,8 +49,11 @@ def round_weights(graph: Graph, dtype: DType) -> Graph:
         if node.op in ("matmul", "conv") and inputs[1].data is not None and inputs[1].dtype in (F32, *HALVES):
             return copy_node(node, [inputs[0], narrow(inputs[1], node)])
         table = inputs[0] if node.op == "gather" else None
-        if table is not None and table.dtype == F32 and table.data is not None and table.data.size >= _SMALLEST_TABLE:
-            return ir.gather(narrow(table, node), inputs[1:], node.attrs["axes"]).cast(F32)
+        if table is None or table.data is None or table.dtype not in (F32, *HALVES):
+            return None
+        # An embedding in the other half type may be tied to a product, and must stay so.
+        if table.data.size >= _SMALLEST_TABLE and (table.dtype == F32 or is_lookup(node)):
+            return ir.gather(narrow(table, node), inputs[1:], node.attrs["axes"]).cast(F32).cast(table.dtype)
         return None
 
     return rewrite(graph, lambda _: rule)

@@ -37,7 +37,7 @@ class Matrices:
             waiting = [node for node in products if usual(_rows(node)) <= FEW_ROWS]
             if sum(_weights(node).nbytes for node in waiting) > target.last_cache_bytes:
                 self._compressed = set(waiting)
-        self._readers = {_identity(_weights(node)): node for node in products if node.op == "matmul"}
+        self._readers = {_sample(_weights(node)): node for node in products if node.op == "matmul"}
         self._stored: dict[Hashable, tuple[np.ndarray, Matrix]] = {}
 
     def for_product(self, node: Node, matrices: np.ndarray, encoding: Encoding, run: int) -> Matrix:
@@ -48,7 +48,8 @@ class Matrices:
 
     def for_table(self, table: np.ndarray) -> Matrix | None:
         """An embedding table as the columns of a matrix, if it is compressed or tied to a product."""
-        if reader := self._readers.get(_identity(table.T)):
+        reader = self._readers.get(_sample(table.T))
+        if reader and _same_bits(_weights(reader), table.T):
             encoding = encoding_for(reader.inputs[0].dtype, table.dtype)
             return self.for_product(reader, _weights(reader), encoding, table.shape[1])
         if not self._always or table.dtype not in (F32, BF16, F16, I8, U8):
@@ -91,7 +92,16 @@ def _rows(product: Node) -> dims.Dim:
     return dims.product(size for axis, size in enumerate(shape) if axis != columns)
 
 
-def _identity(array: np.ndarray) -> Hashable:
+def _identity(matrix: np.ndarray) -> Hashable:
     """The same for two views of the same elements in the same order."""
-    array = array.squeeze()
-    return array.ctypes.data, array.shape, array.strides, array.dtype
+    return matrix.ctypes.data, matrix.size, matrix.shape[-2:], matrix.strides[-2:], matrix.dtype
+
+
+def _sample(matrix: np.ndarray) -> Hashable:
+    """The same for equal matrices, and seldom for others."""
+    return matrix.size, matrix.shape[-2:], matrix.dtype, matrix[..., -1:, :16].tobytes()
+
+
+def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    """Some exporters write a tied table twice, once transposed."""
+    return _identity(a) == _identity(b) or bool((a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")).all())

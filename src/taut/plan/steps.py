@@ -133,6 +133,7 @@ class Attention(Kernel):
     scale: float
     causal: Dim | None
     window: int
+    guarded: bool
     scores: Tile
     values: Tile
 
