@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from taut.emit.forward import emit_program
 from taut.emit.program import Program
 from taut.ir import Graph, Module
-from taut.ir.dtypes import BF16, F16
+from taut.ir.dtypes import BF16, F16, I8, U8
 from taut.passes.attention import find_attention
 from taut.passes.bf16_math import multiply_in_bf16
 from taut.passes.fuse import fuse
@@ -39,7 +39,7 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     graph = find_attention(graph)
     graph = hoist_maps(graph)
     graph = simplify(graph)
-    graph = legalize(graph)
+    graph = legalize(graph, I8 if settings.target.signed_activations else U8)
     if settings.weight_dtype:
         graph = round_weights(graph, {"bf16": BF16, "fp16": F16}[settings.weight_dtype])
     if settings.math == "bf16" and settings.target.multiplies_bf16:

@@ -26,10 +26,21 @@ class Target:
     flags: tuple[str, ...] = ()  # that have gcc and clang write code for it
     compiler: Tool | None = None  # on a host of another architecture
     emulator: Tool | None = None  # on a host that cannot run it
+    signed_activations: bool = False  # whether int8 weights meet int8, rather than uint8
+    by_lane: bool = False  # whether a tile keeps a vector of terms for each row; see csrc/tile_by_lane.h
+
+    @property
+    def macros(self) -> tuple[str, ...]:
+        """Those that the compiler defines when it is given the flags."""
+        return tuple(_ARM_MACROS.get(feature, f"__{feature.upper()}__") for feature in self.features)
+
+    @property
+    def processor_header(self) -> str:
+        return "processor.h" if self.architecture == "x86_64" else "processor_arm.h"
 
     @property
     def multiplies_bf16(self) -> bool:
-        return "avx512bf16" in self.features
+        return "avx512bf16" in self.features or "bf16" in self.features
 
     @property
     def expands_bytes(self) -> bool:
@@ -55,6 +66,39 @@ _AVX2 = ("avx2", "fma", "f16c", "bmi2", "popcnt")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _QEMU_X86 = Tool(("qemu-x86_64", "-cpu", "max"), "qemu-user")  # it has AVX2, but no AVX-512
 
+_ARMV7 = Target(
+    "armv7",
+    "neon.h",
+    lanes=4,
+    accumulators=12,
+    registers=16,
+    features=("neon", "vfpv4"),
+    architecture="arm",
+    flags=("-march=armv7-a", "-mfpu=neon-vfpv4"),
+    compiler=Tool(("arm-linux-gnueabihf-gcc",), "gcc-arm-linux-gnueabihf"),
+    emulator=Tool(("qemu-arm", "-cpu", "cortex-a7"), "qemu-user"),
+    signed_activations=True,
+)
+_AARCH64 = Target(
+    "aarch64",
+    "neon.h",
+    lanes=4,
+    accumulators=24,
+    registers=32,
+    extensions=("dotprod", "bf16"),
+    architecture="aarch64",
+    compiler=Tool(("aarch64-linux-gnu-gcc",), "gcc-aarch64-linux-gnu"),
+    emulator=Tool(("qemu-aarch64", "-cpu", "max"), "qemu-user"),
+    signed_activations=True,
+    by_lane=True,
+)
+_ARM_MACROS = {
+    "neon": "__ARM_NEON",
+    "vfpv4": "__ARM_FEATURE_FMA",
+    "dotprod": "__ARM_FEATURE_DOTPROD",
+    "bf16": "__ARM_FEATURE_BF16_VECTOR_ARITHMETIC",
+}
+
 # Within an architecture, from the least capable to the most.
 BASELINES = {
     target.name: target
@@ -62,6 +106,8 @@ BASELINES = {
         Target("generic", "generic.h", lanes=1, accumulators=32, registers=64),
         replace(_x86("avx2", 8, 12, 16, _AVX2), emulator=_QEMU_X86),
         replace(_x86("avx512", 16, 28, 32, _AVX512), extensions=("vnni", "vbmi2", "bf16")),
+        _ARMV7,
+        _AARCH64,
     )
 }
 
@@ -94,6 +140,10 @@ def runs_here(target: Target) -> bool:
 
 
 def _extend(target: Target, extensions: list[str]) -> Target:
-    added = tuple(feature for extension in extensions for feature in _X86_EXTENSIONS[extension])
-    flags = (*target.flags, *(f"-m{feature}" for feature in added))
-    return replace(target, name="+".join([target.name, *extensions]), features=target.features + added, flags=flags)
+    if target.architecture == "aarch64" and extensions:
+        added, flags = extensions, ["+".join(["-march=armv8.2-a", *extensions])]
+    else:
+        added = [feature for extension in extensions for feature in _X86_EXTENSIONS[extension]]
+        flags = [f"-m{feature}" for feature in added]
+    name = "+".join([target.name, *extensions])
+    return replace(target, name=name, features=(*target.features, *added), flags=(*target.flags, *flags))

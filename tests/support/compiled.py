@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from support.c_kernels import CSRC
+from support.requirements import require_program
 
 from taut import compiler, ir, targets
 from taut.emit.program import Program
@@ -50,6 +51,7 @@ class Runner:
 
     def __call__(self, arrays, threads=1):
         program = self.program
+        word = np.dtype(np.int32 if program.target.architecture == "arm" else np.int64)
         sizes = {
             dims.as_symbol(dim): length
             for port, array in zip(program.inputs, arrays, strict=True)
@@ -64,11 +66,11 @@ class Runner:
         ]
         given = [array.tobytes() for array in arrays]
         buffers = [
-            np.array([*chosen.values()], np.int64).tobytes(),
+            np.array([*chosen.values()], word).tobytes(),
             program.weights.tobytes(),
             _JUNK * (program.arena_bytes + threads * program.scratch_bytes),
             self.state,
-            bytes(8 * len(program.measured)),
+            bytes(word.itemsize * len(program.measured)),
             *given,
             *(_JUNK * room for room in rooms),
         ]
@@ -85,7 +87,7 @@ class Runner:
             raise InputError("the program reported an error")
         self.state, measured, *ports = (reply.read(len(buffer)) for buffer in buffers[3:])
         assert ports[: len(given)] == given, "an input was written to"
-        chosen |= zip(program.measured, np.frombuffer(measured, np.int64).tolist(), strict=True)
+        chosen |= zip(program.measured, np.frombuffer(measured, word).tolist(), strict=True)
         shapes = [[dims.evaluate(dim, chosen) for dim in port.shape] for port in program.outputs]
         return [
             np.frombuffer(data, port.dtype, math.prod(shape)).reshape(shape)
@@ -106,10 +108,19 @@ def build(programs, folder, *flags, cc="cc"):
     lines = [*includes, *definitions, *forwards, f"static __typeof__(forward0) *const programs[] = {{{table}}};\n"]
     (folder / "programs.h").write_text("\n".join(lines).replace('#include "taut/', '#include "'))
     source, binary = Path(__file__).with_name("run_forward.c"), folder / "programs"
-    command = [cc, *STRICT, *programs[0].target.flags, *flags, f"-I{CSRC}", f"-I{folder}", source, "-lm", "-o", binary]
+    target, emulator = programs[0].target, []
+    if not targets.builds_here(target):
+        cc = require_program(target.compiler.command[0]) if cc == "cc" else cc
+        flags, emulator = (
+            (*flags, "-static"),
+            [require_program(target.emulator.command[0]), *target.emulator.command[1:]],
+        )
+    command = [cc, *STRICT, *target.flags, *flags, f"-I{CSRC}", f"-I{folder}", source, "-lm", "-o", binary]
     finished = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     assert finished.returncode == 0, "\n".join(re.findall(r".*error.*", finished.stderr)[:20])
-    return [Runner(program, [binary, str(i)], bytes(program.state_bytes)) for i, program in enumerate(programs)]
+    return [
+        Runner(program, [*emulator, binary, str(i)], bytes(program.state_bytes)) for i, program in enumerate(programs)
+    ]
 
 
 def draw(rng, module, size_of):

@@ -167,7 +167,7 @@ def test_an_old_processor_gets_a_status_and_no_illegal_instruction(tmp_path, com
 
 @x86_only
 def test_processor_check_knows_every_feature_of_every_target():
-    header = (Path(targets.__file__).parent / "csrc" / "processor.h").read_text()
     for baseline in targets.BASELINES.values():
+        header = (Path(targets.__file__).parent / "csrc" / baseline.processor_header).read_text()
         for feature in targets.resolve("+".join([baseline.name, *baseline.extensions])).features:
             assert f"found |= TAUT_HAS_{feature.upper()};" in header

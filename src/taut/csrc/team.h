@@ -71,6 +71,8 @@ static inline bool taut_pass_gate(atomic_uint *gate, unsigned threads) {
         if (tired && atomic_compare_exchange_strong(gate, &now, now | TAUT_SLEEPER)) return true;
 #if defined(__GNUC__) && defined(__x86_64__)
         __builtin_ia32_pause();
+#elif defined(__GNUC__) && defined(__aarch64__)
+        __asm__ volatile("yield");
 #endif
     }
 }

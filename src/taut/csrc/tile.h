@@ -157,11 +157,21 @@ TAUT_INLINE void taut_dot_terms(const taut_kernel *kernel, const char *a, const 
     }
 }
 
+#ifdef TAUT_MULTIPLIES_BY_LANE
+#include "tile_by_lane.h"
+#endif
+
 // sums[row * vectors + v] = the product of a row of `a` and a vector of columns of `b`.
 // The last vector reads only `last_count` columns if it is float32; the other encodings are padded.
 TAUT_INLINE void taut_dot(const taut_kernel *kernel, const void *a, const void *b, ptrdiff_t last_count,
                           const void *prefetch, taut_sum *sums) {
     taut_fill_sums(kernel, 0.0f, sums);
+#ifdef TAUT_MULTIPLIES_BY_LANE
+    if (taut_goes_by_lane(kernel)) {
+        taut_dot_by_lane(kernel, a, b, last_count, prefetch, sums);
+        return;
+    }
+#endif
     if (taut_group(kernel->encoding) > 1)
         taut_dot_groups(kernel, a, b, prefetch, sums);
     else

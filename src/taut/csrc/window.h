@@ -16,7 +16,8 @@ TAUT_INLINE taut_sum taut_window_weights(const taut_kernel *kernel, const void *
 TAUT_INLINE void taut_window_term(const taut_kernel *kernel, taut_window_function function, const void *a,
                                   ptrdiff_t count, const taut_sum *weights, taut_sum *sum) {
     if (function == TAUT_DEPTHWISE && kernel->encoding == TAUT_I8) {
-        vi total = vi_add(sum->i, vi_mul_small(vi_load_uint8(a, count), weights->i));
+        const vi x = TAUT_SIGNED_ACTIVATIONS ? vi_load_int8(a, count) : vi_load_uint8(a, count);
+        vi total = vi_add(sum->i, vi_mul_small(x, weights->i));
         TAUT_SETTLE(total);
         sum->i = total;
         return;

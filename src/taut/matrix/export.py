@@ -45,7 +45,8 @@ def write(matrix: Matrix, weights: np.ndarray, folder: Path, name: str, target_n
         path.replace("NAME", name): templates.get_template(f"{path}.j2").render(facts)
         for path in ("NAME.h", "NAME.c", "example.c", "Makefile")
     }
-    headers = (f"simd/{target.simd}", "operator/matmul.h", "checksum.h", *["processor.h"] * bool(target.features))
+    checks = [target.processor_header] if target.features else []
+    headers = (f"simd/{target.simd}", "operator/matmul.h", "checksum.h", *checks)
     contents: dict[str, bytes | memoryview] = {
         **{path: text.encode() for path, text in (sources | native.sources(*headers)).items()},
         "example_expected.bin": _expected(weights, integers).tobytes(),

@@ -73,6 +73,8 @@ def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns:
         most_rows = min(target.accumulators, target.registers - vectors - 1 - (step.encoding.name == "BF16")) // vectors
         if _is_emulated(machine, step):
             most_rows = (target.accumulators - 2 * vectors - 2 * (lanes > 8)) // vectors
+        if _goes_by_lane(machine, step):
+            most_rows = (target.registers - vectors - 1) // (vectors + 1)
         if step.function != "dot":
             most_rows = min(most_rows, target.registers // 2 - 2, 16)
         for high in range(1, min(height, most_rows) + 1):
@@ -87,7 +89,13 @@ def _decodes_in_registers(machine: Machine, step: Tiled, rows: int) -> bool:
 
 
 def _is_emulated(machine: Machine, step: Tiled) -> bool:
-    return step.encoding.group > 1 and step.encoding.instruction not in machine.target.features
+    return step.encoding.group > 1 and not set(step.encoding.instructions) & set(machine.target.features)
+
+
+def _goes_by_lane(machine: Machine, step: Tiled) -> bool:
+    return (
+        machine.target.by_lane and step.function == "dot" and step.runs[-1][1] == 1 and not _is_emulated(machine, step)
+    )
 
 
 def _rank(machine: Machine, step: Tiled, tile: Tile, limits: list[int]) -> tuple[int, float]:
@@ -123,7 +131,7 @@ def _cycles(machine: Machine, step: Tiled, tile: Tile, sizes: list[int]) -> floa
     spans = (tile.high, tile.wide, tile.vectors * lanes)
     count = dims.upper(dims.product(dims.ceil_div(size, span) for size, span in zip(sizes, spans, strict=True)))
     if step.function == "dot":
-        loads = tile.rows + tile.vectors
+        loads = tile.rows / (4 if _goes_by_lane(machine, step) else 1) + tile.vectors
         streaming = tile.vectors * lanes * 4 / _L2_BYTES_PER_CYCLE
         each_term = max(tile.sums / 2, loads / 2, streaming, _FMA_LATENCY) + 0.08 * loads + 0.3
         each_term *= 1 + 0.1 * max(_rows_in_one_cache_set(step, tile) - _L1_WAYS, 0)

@@ -13,7 +13,7 @@ class Encoding:
     name: str  # after TAUT_ in C
     column_bytes: int  # in a row of a panel
     group: int = 1  # values of k that a lane takes in one step
-    instruction: str = ""  # the feature that does that step, which is otherwise emulated in more registers
+    instructions: tuple[str, ...] = ()  # the features that do that step, which is otherwise emulated in more registers
 
     def pad_runs(self, matrix: np.ndarray, run: int) -> np.ndarray:
         """For the compressed format, which itself pads the end of k."""
@@ -23,12 +23,14 @@ class Encoding:
         return to_panels(matrices) if self.group == 1 else to_grouped_panels(matrices, run)
 
 
+_BYTES = Encoding("U8_I8", 4, 4, ("avx512vnni", "dotprod"))
 _BY_TYPES = {
     (F32, F32): Encoding("F32", 4),
     (F32, BF16): Encoding("BF16", 2),
     (F32, F16): Encoding("F16", 2),
-    (U8, I8): Encoding("U8_I8", 4, 4, "avx512vnni"),
-    (BF16, BF16): Encoding("BF16_PAIRS", 4, 2, "avx512bf16"),
+    (U8, I8): _BYTES,
+    (I8, I8): _BYTES,  # on a target with signed activations
+    (BF16, BF16): Encoding("BF16_PAIRS", 4, 2, ("avx512bf16", "bf16")),
 }
 
 

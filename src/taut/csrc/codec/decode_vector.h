@@ -4,7 +4,9 @@
 #define TAUT_CODEC_DECODE_H
 
 #include "reader.h"
-#if TAUT_LANES == 16 && defined(__AVX512VBMI__) && defined(__AVX512VBMI2__)
+#if defined(TAUT_NEON)
+#include "bytes_neon.h"
+#elif TAUT_LANES == 16 && defined(__AVX512VBMI__) && defined(__AVX512VBMI2__)
 #include "bytes_vbmi2.h"
 #else
 #include "bytes_avx2.h"
@@ -14,7 +16,19 @@
 #define TAUT_PARTS (TAUT_STRIP / TAUT_PART)
 
 // taut_zip interleaves the low or high 8 of every 16 bytes. taut_swap_tops trades the top bits of bytes.
-#if TAUT_LANES == 16
+#if defined(TAUT_NEON)
+TAUT_INLINE vi taut_zip(vi a, vi b, bool high) {
+    const uint8x16x2_t zipped = vzipq_u8((taut_bytes)a, (taut_bytes)b);
+    return (vi)(high ? zipped.val[1] : zipped.val[0]);
+}
+TAUT_INLINE vi taut_even_halves(vi x) { return vshlq_n_s32(x, 16); }
+TAUT_INLINE vi taut_odd_halves(vi x) { return (vi)vshrq_n_u32((uint32x4_t)x, 16); }
+TAUT_INLINE void taut_swap_tops(vi *a, vi *b) {
+    const vi first = *a;
+    *a = vbslq_s32(vdupq_n_u32(0x80808080), *b, first);
+    *b = vbslq_s32(vdupq_n_u32(0x80808080), first, *b);
+}
+#elif TAUT_LANES == 16
 TAUT_INLINE vi taut_zip(vi a, vi b, bool high) {
     return high ? _mm512_unpackhi_epi8(a, b) : _mm512_unpacklo_epi8(a, b);
 }

@@ -8,6 +8,11 @@
 
 #define TAUT_PANEL 16
 
+// Where an instruction set defines this as 1, the activations that are called uint8 below are int8.
+#ifndef TAUT_SIGNED_ACTIVATIONS
+#define TAUT_SIGNED_ACTIVATIONS 0
+#endif
+
 // The last two encodings are grouped: a column of a row holds 4 bytes of consecutive values of k, and a lane takes
 // them in one step. With `v` vectors of columns, a tile can afford this many sums:
 //                      with the instruction    AVX-512 without it    AVX2

@@ -13,7 +13,7 @@
 #include "../tile.h"
 #include "rows.h"
 
-#ifdef __AVX512VNNI__
+#if defined(__AVX512VNNI__) || defined(__ARM_FEATURE_DOTPROD)
 #define TAUT_CHEAP_DOT 1
 #else
 #define TAUT_CHEAP_DOT (TAUT_MATMUL_ENCODING != TAUT_U8_I8)
@@ -22,12 +22,17 @@
 enum {
     TAUT_INTEGERS = TAUT_MATMUL_ENCODING == TAUT_U8_I8,
     TAUT_FEW_ROWS = 4,  // up to this many are decoded in registers
-    TAUT_TILE_VECTORS = TAUT_LANES == 16  ? 4
-                        : TAUT_LANES == 8 ? 2
-                                          : 16,
+#if defined(TAUT_MULTIPLIES_BY_LANE)
+    TAUT_TILE_VECTORS = 4,
+    TAUT_TILE_ROWS = TAUT_CHEAP_DOT ? 5 : 4,
+#else
+    TAUT_TILE_VECTORS = TAUT_LANES == 16 ? 4
+                        : TAUT_LANES > 1 ? 2
+                                         : 16,
     TAUT_TILE_ROWS = TAUT_LANES == 1  ? 2
                      : TAUT_CHEAP_DOT ? 6
                                       : 4,
+#endif
     TAUT_BLOCK_ROWS = 1020,   // a strip is decoded once for this many
     TAUT_TILE_PREFETCH = 32,  // bytes of the next strip, for each term
 };

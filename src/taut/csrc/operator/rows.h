@@ -26,10 +26,10 @@ static inline void taut_widen_row(const taut_array *x, ptrdiff_t row, float *to)
     }
 }
 
-// The tile takes unsigned bytes, so 128 is added to signed ones. Rows past the last are zeros, and so become all 128.
+// The tile takes bytes of one signedness, so the others are moved by 128. Rows past the last are zeros, moved likewise.
 static inline void taut_offset_row(const taut_array *x, ptrdiff_t row, uint8_t *to) {
     const ptrdiff_t k = x->columns, step = sizeof(vi);
-    const uint8_t offset = x->dtype == TAUT_INT8 ? 128 : 0;
+    const uint8_t offset = x->dtype == (TAUT_SIGNED_ACTIVATIONS ? TAUT_UINT8 : TAUT_INT8) ? 128 : 0;
     ptrdiff_t at = 0;
     if (row < x->rows && k) {
         const uint8_t *from = (const uint8_t *)x->data + row * k;

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: 0BSD
+// The tile's loop where a product can take one lane of a vector, as on AArch64. One load then brings a row's next
+// four terms. They are summed in the same order as in tile.h, which includes this file.
+#ifndef TAUT_TILE_BY_LANE_H
+#define TAUT_TILE_BY_LANE_H
+
+// Whether the terms of a row lie side by side, 4 bytes each, and the instruction is there.
+TAUT_INLINE bool taut_goes_by_lane(const taut_kernel *kernel) {
+#ifdef TAUT_DOTS_BYTES_BY_LANE
+    if (kernel->encoding == TAUT_U8_I8) return true;
+#endif
+#ifdef TAUT_HAS_BF16_DOT
+    if (kernel->encoding == TAUT_BF16_PAIRS) return true;
+#endif
+    return taut_group(kernel->encoding) == 1 && kernel->depth.stride == 4;
+}
+
+TAUT_INLINE void taut_add_lane(taut_encoding encoding, vi x, int lane, vi weights, taut_sum *sum) {
+#ifdef TAUT_DOTS_BYTES_BY_LANE
+    if (encoding == TAUT_U8_I8) sum->i = vi_dot_bytes_lane(x, lane, weights, sum->i);
+#endif
+#ifdef TAUT_HAS_BF16_DOT
+    if (encoding == TAUT_BF16_PAIRS) sum->f = vf_dot_bf16_lane(x, lane, weights, sum->f);
+#endif
+    if (taut_group(encoding) == 1) sum->f = vf_fma_lane(vf_from_bits(x), lane, vf_from_bits(weights), sum->f);
+}
+
+// Adds `terms` terms, at most 4, of which `a` holds `bytes` bytes.
+TAUT_INLINE void taut_dot_lanes(const taut_kernel *kernel, const char *a, ptrdiff_t bytes, int terms, const char *b,
+                                ptrdiff_t last_count, taut_sum *sums) {
+    const int rows = kernel->high * kernel->wide, vectors = kernel->vectors;
+    vi x[TAUT_MOST_VECTORS];
+    TAUT_EACH(row, rows) {
+        const char *from = a + taut_row_offset(kernel, row);
+        x[row] = terms == 4 ? vi_load_int32((const void *)from, 4)
+                            : (vi)vcombine_u8(taut_load_bytes(from, bytes), vdup_n_u8(0));
+    }
+    TAUT_EACH(lane, terms) {
+        TAUT_EACH(v, vectors) {
+            const char *from = b + lane * kernel->row_stride + taut_column_offset(kernel, v * TAUT_LANES);
+            const ptrdiff_t count = v == vectors - 1 ? last_count : TAUT_LANES;
+            const vi weights = taut_group(kernel->encoding) > 1
+                                   ? vi_load_int32((const void *)from, TAUT_LANES)
+                                   : vf_bits(taut_load_weights(kernel->encoding, from, count));
+            TAUT_EACH(row, rows) taut_add_lane(kernel->encoding, x[row], lane, weights, &sums[row * vectors + v]);
+        }
+        taut_hand_over(kernel, sums);  // or the loads of later lanes move up, and the sums spill
+    }
+}
+
+TAUT_INLINE void taut_dot_by_lane(const taut_kernel *kernel, const char *a, const char *row, ptrdiff_t last_count,
+                                  const void *prefetch, taut_sum *sums) {
+    const ptrdiff_t run_bytes = kernel->depth.count * (4 / taut_group(kernel->encoding));
+    TAUT_EACH_TAP(*kernel, at) {
+        const char *run = a + at;
+        TAUT_NO_UNROLL for (ptrdiff_t fours = run_bytes / 16; fours > 0; fours--) {
+            TAUT_EACH(line, (4 * kernel->prefetch_stride + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
+            prefetch = taut_ahead(prefetch, 4 * kernel->prefetch_stride);
+            taut_dot_lanes(kernel, run, 16, 4, row, last_count, sums);
+            run += 16, row = taut_ahead(row, 4 * kernel->row_stride);
+        }
+        TAUT_NO_UNROLL for (ptrdiff_t ones = run_bytes % 16 / 4; ones > 0; ones--) {
+            taut_dot_lanes(kernel, run, 4, 1, row, last_count, sums);
+            run += 4, row = taut_ahead(row, kernel->row_stride);
+        }
+        if (run_bytes % 4) {
+            taut_dot_lanes(kernel, run, run_bytes % 4, 1, row, last_count, sums);
+            row = taut_ahead(row, kernel->row_stride);
+        }
+    }
+}
+
+#endif
