@@ -13,7 +13,7 @@ from taut.passes.hoist import hoist_maps
 from taut.passes.legalize import legalize
 from taut.passes.round_weights import round_weights
 from taut.passes.simplify import simplify
-from taut.plan.planner import make_plan
+from taut.plan.planner import machine_for, make_plan
 from taut.targets import Target
 
 
@@ -44,4 +44,5 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
         graph = round_weights(graph, {"bf16": BF16, "fp16": F16}[settings.weight_dtype])
     if settings.math == "bf16" and settings.target.multiplies_bf16:
         graph = multiply_in_bf16(graph)
-    return fuse(hoist_maps(graph))
+    machine = machine_for(graph, settings.target, settings.threads, settings.max_stack)
+    return fuse(hoist_maps(graph), machine.has_stack_for)

@@ -6,7 +6,7 @@ from onnx import AttributeProto, TensorProto, helper
 from onnx.helper import make_node
 from support.onnx_models import assert_matches_onnxruntime, assert_same, make_graph, make_model, run_interpreter
 
-from taut.errors import UnsupportedError
+from taut.errors import InputError, UnsupportedError
 from taut.frontends.onnx import read
 from taut.ir import dims
 
@@ -40,6 +40,16 @@ def branching(then_node, else_node, feeds):
 def test_a_branch_is_chosen_at_run_time_even_when_sizes_differ(flag, shapes, other):
     feeds = {"flag": np.array(flag), "x": X}
     assert_matches_onnxruntime(branching(make_node("Relu", ["x"], ["a"]), other, feeds), feeds, shapes)
+
+
+@pytest.mark.parametrize("flag", [True, False])
+def test_a_branch_that_does_not_fit_the_shapes_fails_only_when_it_is_taken(flag):
+    feeds = {"flag": np.array(flag), "x": X}
+    nodes = [make_node("Relu", ["x"], ["a"]), make_node("MatMul", ["x", "x"], ["b"])]
+    model = branching(*nodes[:: 1 if flag else -1], feeds)
+    assert_same(run_interpreter(model, feeds), [np.maximum(X, 0)])
+    with pytest.raises(InputError, match="cannot multiply"):
+        run_interpreter(model, feeds | {"flag": np.array(not flag)})
 
 
 def test_branches_of_different_ranks_name_the_input_to_freeze():

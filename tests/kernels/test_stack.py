@@ -2,8 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
-from support import compiled, random_graphs
+from support import compiled, random_graphs, weighted_graphs
 from support.c_kernels import TARGETS
 from support.requirements import require_program
 
@@ -43,7 +44,25 @@ def test_the_stated_stack_covers_forward_and_its_deepest_step(target, cc, tmp_pa
     modules = [family(seed) for family in (random_graphs.matmul, random_graphs.conv) for seed in range(3)]
     modules += [random_graphs.attention(0), random_graphs.pool(0), random_graphs.tangle(0)]
     programs = [compiled.translate(module, target) for module in modules]
+    coded = [weighted_graphs.matmul(32), weighted_graphs.conv(32), weighted_graphs.embedding(31)]
+    programs += [compiled.translate(module, target, compress="always") for module in coded]
     compiled.build(programs, tmp_path, "-fstack-usage", "-fno-openmp", "-fPIC", cc=require_program(cc))
     frames = _frames(tmp_path)
     needs = [frames[f"forward{i}"] + max(map(frames.get, _steps_of(tmp_path, i))) for i in range(len(programs))]
     assert [(need, p.stack_bytes) for need, p in zip(needs, programs, strict=True) if need > p.stack_bytes] == []
+
+
+@pytest.mark.parametrize("target", TARGETS[:3])
+def test_a_long_chain_is_cut_to_fit_the_stack(target, tmp_path):
+    def body(x):
+        x = x @ ir.constant(np.random.default_rng(0).standard_normal((40, 70)), F32)
+        for _ in range(30):
+            x = ir.apply("tanh", x)
+        return x
+
+    module = compiled.module_of(body, (F32, (9, 40)))
+    limits = [(2048, "never"), (4096, "always"), (20_000, "never")]
+    programs = [compiled.translate(module, target, max_stack=limit, compress=setting) for limit, setting in limits]
+    assert all(program.stack_bytes <= limit for program, (limit, _) in zip(programs, limits, strict=True))
+    for runner in compiled.build(programs[:2], tmp_path):
+        compiled.compare_with_interpreter(module, runner, [compiled.draw(np.random.default_rng(1), module, None)])

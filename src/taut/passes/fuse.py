@@ -5,7 +5,7 @@ Any other node joins the group that holds all its users, if it runs over the sam
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from taut import ir
@@ -18,6 +18,7 @@ PRODUCTS = ("matmul", "conv", "pool")
 _LARGEST_GROUP = 48
 
 _Rows = tuple[Shape, tuple[int, ...]]  # a shape, and the axes along which it is reduced
+_Fits = Callable[[Sequence[Node]], bool]  # whether one step has the stack for all these nodes
 
 
 @dataclass(eq=False)
@@ -29,22 +30,22 @@ class _Group:
     product: Node | None = None
 
 
-def fuse(graph: Graph) -> Graph:
-    return rewrite(graph, _rule)
+def fuse(graph: Graph, fits: _Fits = lambda _: True) -> Graph:
+    return rewrite(graph, lambda each: _rule(each, fits))
 
 
 def fits_in_lanes(node: Node) -> bool:
     return all(value.dtype in dtypes.IN_LANES for value in (node.output, *node.inputs))
 
 
-def _rule(graph: Graph) -> Rule:
+def _rule(graph: Graph, fits: _Fits) -> Rule:
     groups: dict[Node, _Group] = {}
     # From the end, so that a sum of two products goes to the later one and the earlier need not wait.
     for node in reversed(graph.nodes):
         if node.op in PRODUCTS:
-            members = _with_epilogue(graph, node, groups)
+            members = _with_epilogue(graph, node, groups, fits)
             groups |= dict.fromkeys(members, _Group(members[-1], node.output.shape, None, members, product=node))
-    _group_loops(graph, groups)
+    _group_loops(graph, groups, fits)
     new: dict[Value, Value] = {}
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | None:
@@ -74,15 +75,15 @@ def _enclose(members: list[Node], new: dict[Value, Value]) -> Value:
     ).output
 
 
-def _with_epilogue(graph: Graph, product: Node, taken: dict[Node, _Group]) -> list[Node]:
+def _with_epilogue(graph: Graph, product: Node, taken: dict[Node, _Group], fits: _Fits) -> list[Node]:
     members: list[Node] = []
     best = 1
     waiting = [(product.serial, product)]  # the users of members that are not yet members
     seen = {product}
     while waiting and len(members) < _LARGEST_GROUP:
         _, node = heapq.heappop(waiting)
-        fits = node.op == "map" and node not in taken and node.output.shape == product.output.shape
-        if members and not (fits and fits_in_lanes(node)):
+        follows = node.op == "map" and node not in taken and node.output.shape == product.output.shape
+        if members and not (follows and fits_in_lanes(node) and fits([*members, node])):
             break
         members.append(node)
         # Once the value has been narrowed, widening it again is left to whatever reads it.
@@ -102,14 +103,14 @@ def _width(node: Node) -> int:
     return 4 if node.output.dtype == dtypes.BOOL else node.output.dtype.itemsize
 
 
-def _group_loops(graph: Graph, groups: dict[Node, _Group]) -> None:
+def _group_loops(graph: Graph, groups: dict[Node, _Group], fits: _Fits) -> None:
     rows = _row_values(graph)
     for node in reversed(graph.nodes):
         if node in groups or node.op not in ("map", "gather", "reduce", "scan"):
             continue
         homes = {groups.get(user) if user else None for user in graph.users[node.output]}
         group = homes.pop() if len(homes) == 1 else None
-        if not group or not _joins(graph, node, group, rows.get(node.output)):
+        if not group or not fits([*group.members, node]) or not _joins(graph, node, group, rows.get(node.output)):
             space, axes = rows.get(node.output, (node.output.shape, None))
             group = _Group(node, space, axes)
         group.members.append(node)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from taut.plan.terms import Term
+from taut.ir import Node
+from taut.plan.terms import Term, cost_of
 from taut.targets import Target
 
 # Below this, a barrier and the traffic between two caches cost more than a second thread saves.
@@ -14,6 +15,8 @@ _SHARED_CALL_CYCLES = 50_000
 # Saved registers, a return address, arguments, alignment and the red zone.
 _FRAME_BYTES = 384
 _OPERAND_BYTES = 48
+_MOST_TEMPORARIES = 12  # vectors, in one function
+_ROOM_FOR_AN_EPILOGUE = 640
 
 
 @dataclass(frozen=True)
@@ -35,5 +38,23 @@ class Machine:
 
     def frame_bytes(self, terms: Sequence[Term], operands: int, sums: int = 0) -> int:
         """A bound on a kernel's stack frame, if the compiler were to keep every sum and temporary there."""
-        vectors = sums + sum(min(term.cost, 12) for term in terms) + operands
+        vectors = sums + sum(min(term.cost, _MOST_TEMPORARIES) for term in terms) + operands
         return _FRAME_BYTES + _OPERAND_BYTES * operands + vectors * max(self.target.lanes * 4, 8)
+
+    def has_stack_for(self, nodes: Sequence[Node]) -> bool:
+        """Whether these can be one step, with the smallest tile."""
+        products = [node for node in nodes if node.op in ("matmul", "conv", "pool")]
+        rest = [node for node in nodes if node not in products]
+        computed = {node.output for node in nodes}
+        read = {value for node in rest for value in node.inputs if value.data is None or value.size != 1}
+        operands = len(read - computed)
+        vectors = operands + sum(min(cost_of(node.kind), _MOST_TEMPORARIES) for node in rest)
+        if products:
+            operands, vectors = operands + 2, vectors + self._smallest_tile_vectors
+        return self.frame_bytes((), operands, vectors) <= self.max_stack
+
+    @property
+    def _smallest_tile_vectors(self) -> int:
+        """With a decoder wherever one could fit, so that compression does not change how a model is fused."""
+        decoding = self.decoder_vectors + (2 * 64 // self.target.lanes if self.target.lanes > 1 else 2)
+        return decoding if self.frame_bytes((), 2, decoding) + _ROOM_FOR_AN_EPILOGUE <= self.max_stack else 2

@@ -37,10 +37,14 @@ class Plan:
     steals: bool  # threads take work from each other, through lists at the end of their scratch
 
 
+def machine_for(graph: Graph, target: Target, threads: int | None, max_stack: int) -> Machine:
+    chosen = dims.symbols(*(size for value in graph.inputs for size in value.shape))
+    return Machine(target, threads, max_stack - _FORWARD_BYTES - 8 * (len(chosen) + _count_symbols(graph)))
+
+
 def make_plan(module: Module, target: Target, threads: int | None, max_stack: int, compress: str) -> Plan:
     chosen = tuple(dims.symbols(*(size for port in module.inputs for size in port.shape)))
-    forward_bytes = _FORWARD_BYTES + 8 * (len(chosen) + _count_symbols(module.graph))
-    machine = Machine(target, threads, max_stack - forward_bytes)
+    machine = machine_for(module.graph, target, threads, max_stack)
     inputs = [dense(port.dtype, port.shape, None, "inputs", i) for i, port in enumerate(module.inputs)]
     values = module.graph.outputs[: len(module.outputs)]
     outputs = [dense(value.dtype, value.shape, None, "outputs", i) for i, value in enumerate(values)]
@@ -64,7 +68,8 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
     if deepest and deepest.stack_bytes > machine.max_stack:
         raise LimitError(
             f"layer {deepest.layers[0]!r} may need {deepest.stack_bytes - machine.max_stack} bytes more stack than "
-            f"max_stack allows on {machine.target.name}. Raise --max-stack, or choose a target with narrower vectors."
+            f"max_stack allows on {machine.target.name}. Raise --max-stack, or choose a target with narrower vectors"
+            f"{' or --compress never' * (compress == 'always')}."
         )
     scratch_bytes = arena.align(max((kernel.scratch_bytes for kernel in kernels), default=0))
     steals = any(isinstance(kernel, Tiled) and kernel.steals for kernel in kernels)
@@ -79,7 +84,7 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
         arena_bytes=arena_bytes,
         peak_bytes=peak_bytes,
         scratch_bytes=scratch_bytes,
-        stack_bytes=forward_bytes + (deepest.stack_bytes if deepest else 0),
+        stack_bytes=max_stack - machine.max_stack + (deepest.stack_bytes if deepest else 0),
         parallel=parallel,
         steals=steals,
     )

@@ -40,9 +40,11 @@ class Term:
     @property
     def cost(self) -> int:
         """Roughly, in instructions."""
-        if self.function in LANE_BY_LANE:
-            return 200
-        return 0 if self.kind in ("literal", "sum") else 16 if self.function in _COSTLY else 1
+        return 0 if self.kind in ("literal", "sum") else cost_of(self.function)
+
+
+def cost_of(function: str) -> int:
+    return 200 if function in LANE_BY_LANE else 16 if function in _COSTLY else 1
 
 
 def combiner(function: str, dtype: DType) -> str:

@@ -9,7 +9,7 @@ from taut.errors import ModelError
 from taut.frontends.onnx.iteration import ENDLESS, Turn, iterate
 from taut.frontends.onnx.registry import Item, NeedsConstantError, Node, op
 from taut.ir import Dim, Value, dims
-from taut.ir.dtypes import BOOL
+from taut.ir.dtypes import BOOL, I32
 from taut.nn.activations import clip
 
 Subgraph = Callable[..., list[Any]]
@@ -17,6 +17,10 @@ Subgraph = Callable[..., list[Any]]
 
 class _SizesDifferError(Exception):
     """The branches of an If give tensors of different sizes."""
+
+
+class _CannotRunError(Exception):
+    """A branch of an If does not fit the shapes that it is given. The cause says why."""
 
 
 @op("If", keeps_halves=True)
@@ -28,7 +32,10 @@ def if_(node: Node, condition: Value) -> Sequence[Item]:
     traced: list[list[Value]] = []
 
     def trace(branch: Subgraph) -> list[Value]:
-        traced.append(results := branch())
+        try:
+            traced.append(results := branch())
+        except ModelError as error:
+            raise _CannotRunError from error
         if len(results) != len(traced[0]):
             raise ModelError("its branches give different numbers of outputs")
         pairs = list(zip(traced[0], results, strict=True))
@@ -42,6 +49,11 @@ def if_(node: Node, condition: Value) -> Sequence[Item]:
         return ir.branch(condition, *(partial(trace, branch) for branch in branches))
     except _SizesDifferError:
         return _branch_with_sizes(condition, branches, list(zip(*traced, strict=True)))
+    except _CannotRunError as failure:
+        # A decoder's first call has an empty cache, which suits only the branch that it is going to take.
+        taken = ir.measure(condition.cast(I32), 0, 1)
+        ir.same_size(taken, 1 if traced else 0, f"a branch was taken that cannot run: {failure.__cause__}")
+        return branches[0 if traced else 1]()
 
 
 def _branch_with_sizes(condition: Value, branches: list[Subgraph], pairs: list[tuple[Value, ...]]) -> list[Value]:
