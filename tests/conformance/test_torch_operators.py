@@ -128,7 +128,24 @@ def products(x):
     )
 
 
+def composites(x):
+    grid, picks = x[:, :2].permute(0, 2, 3, 1), torch.tensor([3, 0])
+    odd = torch.cat([x[0, 0, 0], torch.tensor([torch.inf, -torch.inf, torch.nan])])
+    return (
+        [torch.einsum("bchw,bdhw->bcd", x, x), torch.einsum("...w,w", x, x[0, 0, 0]), F.cosine_similarity(x, x[:1])],
+        [torch._weight_norm(x, x[:1, :1, :, :1], 2), torch._weight_norm(x, x[:, :1, :1, :1]), F.celu(x, 2)],
+        [F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 2), F.unfold(x, (2, 3), 1, (1, 0), 2), F.threshold(x, 0.1, 5)],
+        [F.grid_sample(x, grid, mode, "border", True) for mode in ("bilinear", "nearest")],
+        [F.grid_sample(x, F.affine_grid(x[:, 0, :2, :3], (2, 4, 3, 5), False), align_corners=False)],
+        [F.adaptive_max_pool2d(x, (1, 2), True), F.adaptive_max_pool1d(x[0], 1), torch.var_mean(x, 1, correction=0)],
+        [x.lerp(x * x, 0.3), x.lerp(-x, x), odd.nan_to_num(), odd.nan_to_num(1, 2, 3), F.one_hot(x.argmax(1), 5)],
+        [x.index_copy(1, picks, x[:, :2] * 2), x.index_add(-1, picks, x[..., :2], alpha=2)],
+        [torch.meshgrid(x[0, 0, 0], odd, indexing=order) for order in ("ij", "xy")],
+    )
+
+
 FAMILIES = {
+    composites: (2, 4, 4, 6),
     unary: (3, 4),
     promotion: (3, 4),
     **dict.fromkeys((reductions, shapes, indexing, in_place), (2, 3, 4)),
@@ -151,7 +168,7 @@ def test_core_aten_agrees_with_pytorch(function):
 
 def test_a_program_in_memory_is_decomposed_only_where_it_must_be():
     def function(x):
-        return torch.einsum("abij,abkj->abik", F.scaled_dot_product_attention(x, x, x), x).logsumexp(-1).max(0)
+        return torch.tensordot(F.scaled_dot_product_attention(x, x, x), x[0, 0].T, 1).logsumexp(-1).max(0)
 
     x = random(2, 2, 3, 4)
     module = build(read(export(function, x)))

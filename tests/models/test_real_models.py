@@ -1,5 +1,7 @@
 """Real ONNX models, as compiled C, against ONNX Runtime."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -7,7 +9,9 @@ import pytest
 
 import taut
 from benchmarks import zoo
-from taut import targets
+from taut import compiler, targets
+from taut.frontends.onnx import read
+from taut.plan.planner import make_plan
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -29,6 +33,15 @@ def test_agrees_with_onnx_runtime_and_gives_the_same_bits_on_any_threads(name, t
     zoo.check_close(alone, zoo.onnx_runtime(path).run(None, inputs))
     for results in teams:
         assert [array.tobytes() for array in results] == [array.tobytes() for array in alone]
+
+
+@pytest.mark.parametrize("name", zoo.SMALL | zoo.LARGE)
+def test_the_workspace_is_close_to_what_is_alive_at_once(name):
+    path, _, shapes = prepare(name)
+    module, settings = read(path).build(shapes, {}, {}), compiler.Settings(targets.resolve("avx2"))
+    module = replace(module, graph=compiler.optimize(module.graph, settings))
+    plan = make_plan(module, settings.target, None, settings.max_stack, "never")
+    assert 0 < plan.peak_bytes <= plan.arena_bytes <= 1.15 * plan.peak_bytes
 
 
 @pytest.mark.parametrize("name", ["whisper_tiny_encoder", "minilm_int8"])

@@ -5,6 +5,7 @@ from taut.errors import ModelError, UnsupportedError
 from taut.frontends.onnx.registry import Node, op
 from taut.ir import Dim, Value
 from taut.ir.dtypes import F64, FLOATS
+from taut.nn.einsum import einsum
 
 
 @op("MatMul")
@@ -56,3 +57,8 @@ def determinant(node: Node, x: Value) -> Value:
 
     _, product = ir.loop(size, [x, ir.full((*x.shape[:-2], 1, 1), 1, x.dtype)], eliminate)
     return product.reshape(x.shape[:-2])
+
+
+@op("Einsum")
+def einstein_sum(node: Node, *operands: Value) -> Value:
+    return einsum(node.attr("equation"), operands)

@@ -83,3 +83,5 @@ def dropout(node: Node, x: Value, share: float, train: bool) -> Value:
 
 
 op("selu")(lambda node, x: elu(node, x, alpha=1.6732632423543772, scale=1.0507009873554805))
+op("celu")(lambda node, x, alpha=1: elu(node, x, alpha, input_scale=1 / alpha))
+op("threshold")(lambda node, x, threshold, value: ir.where(node.operand(x) <= threshold, value, node.operand(x)))

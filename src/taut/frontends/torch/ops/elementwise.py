@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 
 from taut import ir
@@ -213,3 +214,22 @@ def angle(node: Node, rise: Value, run: Value) -> Value:
 def _has_sign(x: Value) -> Value:
     """True also for a negative zero."""
     return ir.bitcast(x, I64 if x.dtype == F64 else I32) < 0
+
+
+@op("lerp.Scalar lerp.Tensor")
+def interpolate(node: Node, start: Value, end: Value, weight: Argument) -> Value:
+    """From the nearer end, so that both ends are exact."""
+    start, end, weight = map(node.operand, (start, end, weight))
+    return ir.where(ir.apply("abs", weight) < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight))
+
+
+@op("nan_to_num")
+def nan_to_num(
+    node: Node, x: Value, nan: float | None = None, highest: float | None = None, lowest: float | None = None
+) -> Value:
+    if x.dtype not in FLOATS:
+        return x
+    wide, largest = node.operand(x), float(ml_dtypes.finfo(node.dtype).max)
+    result = ir.where(wide.eq(wide), wide, nan or 0)
+    result = ir.where(wide.eq(math.inf), largest if highest is None else highest, result)
+    return ir.where(wide.eq(-math.inf), -largest if lowest is None else lowest, result)

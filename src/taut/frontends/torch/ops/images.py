@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from taut import ir
+from taut.errors import UnsupportedError
 from taut.frontends.torch.ops.shapes import fixed
 from taut.frontends.torch.registry import Node, convert, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32
-from taut.nn import convolution, interpolation, norms, pooling, resize
+from taut.nn import convolution, interpolation, norms, pooling, resize, sampling
 from taut.nn.axes import along
 from taut.nn.sliding import Sliding
 from taut.nn.transposed_convolution import conv_transpose
@@ -142,7 +143,18 @@ def adaptive_average_pool(node: Node, x: Value, sizes: Sequence[Dim]) -> Value:
     return x
 
 
+def adaptive_max_pool(node: Node, x: Value, sizes: Sequence[Dim]) -> list[Value]:
+    image = ir.with_rank(x, len(sizes) + 2)
+    lengths = [fixed(length, "input size") for length in image.shape[2:]]
+    counts = [fixed(size, "output size") for size in sizes]
+    if any(length % count for length, count in zip(lengths, counts, strict=True)):
+        raise UnsupportedError(f"its windows are uneven: {counts} does not divide {lengths}. Use max_pool instead.")
+    window = [length // count for length, count in zip(lengths, counts, strict=True)]
+    return _max_pool(len(sizes), with_places=True)(node, x, window)
+
+
 for _axes in (1, 2, 3):
+    op(f"adaptive_max_pool{_axes}d")(adaptive_max_pool)
     op(f"max_pool{_axes}d")(_max_pool(_axes, with_places=False))
     op(f"max_pool{_axes}d_with_indices")(_max_pool(_axes, with_places=True))
     op(f"avg_pool{_axes}d")(_average_pool(_axes))
@@ -201,3 +213,37 @@ def pixel_shuffle(node: Node, x: Value, factor: int) -> Value:
     *outer, channels, height, width = x.shape
     blocks = x.reshape((-1, factor, factor, height, width)).transpose((0, 3, 1, 4, 2))
     return blocks.reshape((*outer, channels // factor**2, height * factor, width * factor))
+
+
+@op("pixel_unshuffle")
+def pixel_unshuffle(node: Node, x: Value, factor: int) -> Value:
+    *outer, channels, height, width = x.shape
+    blocks = x.reshape((-1, height // factor, factor, width // factor, factor)).transpose((0, 2, 4, 1, 3))
+    return blocks.reshape((*outer, channels * factor**2, height // factor, width // factor))
+
+
+@op("channel_shuffle")
+def channel_shuffle(node: Node, x: Value, groups: int) -> Value:
+    batch, channels, *space = x.shape
+    return ir.move_axis(x.reshape((batch, groups, channels // groups, *space)), 1, 2).reshape(x.shape)
+
+
+@op("im2col")
+def patches(node: Node, x: Value, window: Sizes, dilations: Sizes, pads: Sizes, strides: Sizes) -> Value:
+    sliding = _sliding(2, window, strides, pads, dilations)
+    image = ir.pad(ir.with_rank(x, 4), [(0, 0), (0, 0), *sliding.pads], ir.constant(0, x.dtype))
+    for axis, each in enumerate(zip(sliding.window, sliding.strides, sliding.dilations, strict=True), 2):
+        image = ir.windows(image, axis, *each)
+    _, channels, high, wide, *taps = image.shape
+    return image.transpose((0, 1, 4, 5, 2, 3)).reshape((*x.shape[:-3], channels * dims.product(taps), high * wide))
+
+
+@op("grid_sampler grid_sampler_2d grid_sampler_3d")
+def grid_sample(node: Node, x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
+    kernel, outside = (interpolation.LINEAR, None, interpolation.cubic())[mode], ("zeros", "border", "reflection")
+    return sampling.grid_sample(node.operand(x), node.operand(grid), kernel, outside[padding], align_corners)
+
+
+@op("affine_grid_generator")
+def affine_grid(node: Node, theta: Value, shape: Sequence[Dim], align_corners: bool) -> Value:
+    return sampling.affine_grid(node.operand(theta), shape[2:], align_corners)

@@ -92,3 +92,22 @@ def index_put(node: Node, x: Value, indices: Sequence[Value | None], values: Val
     return result.reshape([x.shape[axis] for axis in picking.order]).transpose(
         [picking.order.index(axis) for axis in range(x.rank)]
     )
+
+
+@op("index_copy")
+def index_copy(node: Node, x: Value, dim: int, indices: Value, source: Value) -> Value:
+    return index_put(node, x, [*[None] * ir.normal_axis(dim, x.rank), indices], source)
+
+
+@op("index_add")
+def index_add(node: Node, x: Value, dim: int, indices: Value, source: Value, alpha: float = 1) -> Value:
+    updates = source if alpha == 1 else node.operand(source) * alpha
+    return index_put(node, x, [*[None] * ir.normal_axis(dim, x.rank), indices], updates, accumulate=True)
+
+
+@op("one_hot")
+def one_hot(node: Node, x: Value, classes: int = -1) -> Value:
+    if classes == -1:
+        raise UnsupportedError("its size depends on the data. Pass num_classes.")
+    # As a look-up, so that a class out of range is an error.
+    return ir.unsqueeze(ir.take(ir.iota(classes), ir.where(x < 0, classes, x), 0), -1).eq(ir.iota(classes))

@@ -10,6 +10,7 @@ from taut.frontends.torch.registry import Node, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import BOOL, F32, F64
 from taut.nn import norms
+from taut.nn.einsum import einsum
 
 _TRAINING = "it normalises by the batch and updates its statistics, as in training. Call .eval() before exporting."
 
@@ -30,6 +31,11 @@ def add_product(node: Node, bias: Value, a: Value, b: Value, beta: float = 1, al
     product = matmul(node, a, b)
     product = product if alpha == 1 else product * alpha
     return product if beta == 0 else product + (node.operand(bias) if beta == 1 else node.operand(bias) * beta)
+
+
+@op("einsum")
+def einstein_sum(node: Node, equation: str, operands: Sequence[Value], path: Sequence[int] | None = None) -> Value:
+    return einsum(equation, [node.operand(operand) for operand in operands])
 
 
 @op("scaled_dot_product_attention")
@@ -168,3 +174,22 @@ def instance_norm(
     if average is None:
         return norms.group_norm(x, x.shape[1], weight, bias, epsilon)
     return batch_norm(node, x, weight, bias, average, variance, own_statistics, momentum, epsilon)
+
+
+@op("_weight_norm")
+def weight_norm(node: Node, direction: Value, length: Value, dim: int = 0) -> Value:
+    """A `dim` of -1 means one norm for the whole tensor."""
+    wide = node.operand(direction)
+    squares = ir.reduce("add", wide * wide, [axis for axis in range(wide.rank) if dim == -1 or axis != dim % wide.rank])
+    return wide * (node.operand(length) / ir.apply("sqrt", squares))
+
+
+@op("cosine_similarity")
+def cosine_similarity(node: Node, a: Value, b: Value, dim: int = 1, epsilon: float = 1e-8) -> Value:
+    shape = ir.broadcast_shapes(a.shape, b.shape)
+
+    def unit(x: Value) -> Value:
+        x = ir.broadcast(node.operand(x), shape)
+        return x / ir.apply("max", ir.apply("sqrt", ir.reduce("add", x * x, [dim])), epsilon)
+
+    return ir.squeeze(ir.reduce("add", unit(a) * unit(b), [dim]), dim)

@@ -144,3 +144,10 @@ def log_sum_exp(node: Node, x: Value, dim: Axes, keepdim: bool = False) -> Value
         return peak + ir.apply("log", ir.reduce("add", ir.apply("exp", wide - peak), axes))
 
     return _over(node.operand(x), dim, keepdim, reduce)
+
+
+@op("var_mean.correction")
+def variance_and_mean(
+    node: Node, x: Value, dim: Axes = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Value, Value]:
+    return variance(node, x, dim, correction, keepdim), mean(node, x, dim, keepdim)

@@ -8,6 +8,7 @@ from taut import ir
 from taut.errors import UnsupportedError
 from taut.frontends.torch.registry import Aliasing, Node, convert, op
 from taut.ir import Dim, Value, dims
+from taut.nn.axes import along
 
 VIEW = Aliasing.ALWAYS
 
@@ -253,3 +254,17 @@ def _folded(length: Dim, before: Dim, after: Dim, mode: str) -> Value:
 op("constant_pad_nd")(lambda node, x, pads, fill=0: pad(node, x, pads, "constant", fill))
 op("reflection_pad1d reflection_pad2d reflection_pad3d")(lambda node, x, pads: pad(node, x, pads, "reflect"))
 op("replication_pad1d replication_pad2d replication_pad3d")(lambda node, x, pads: pad(node, x, pads, "replicate"))
+
+
+@op("broadcast_tensors")
+def broadcast_tensors(node: Node, tensors: Sequence[Value]) -> list[Value]:
+    shape = ir.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    return [ir.broadcast(tensor, shape) for tensor in tensors]
+
+
+@op("meshgrid meshgrid.indexing")
+def meshgrid(node: Node, vectors: Sequence[Value], indexing: str = "ij") -> list[Value]:
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    return broadcast_tensors(node, [along(vector, axis, len(axes)) for vector, axis in zip(vectors, axes, strict=True)])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from taut import ir
 from taut.errors import ModelError
-from taut.frontends.onnx.registry import Node, op
 from taut.ir import Dim, Value, dims
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -31,9 +30,7 @@ class Labelled:
         return Labelled(sums, [label for label in self.labels if label in kept])
 
 
-@op("Einsum")
-def einsum(node: Node, *operands: Value) -> Value:
-    equation = node.attr("equation")
+def einsum(equation: str, operands: Sequence[Value]) -> Value:
     terms, output = _parse(equation, operands)
     sizes: dict[str, Dim] = {}
     for operand, labels in zip(operands, terms, strict=True):
