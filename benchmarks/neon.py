@@ -20,7 +20,7 @@ from taut.ir.dtypes import BF16, F32, I8, DType
 from taut.runtime import toolchain
 
 _ITERATIONS = 200
-_MULTIPLY = re.compile(r"^\s*(fmla|sdot|bfdot|smull2?|vfma\.f32|vmull\.s8)\s")
+_MULTIPLY = re.compile(r"^\s*(fmla|sdot|bfdot|smull2?|vmla\.f32|vmull\.s8)\s")
 _BRANCH = re.compile(r"^\s*(?:b\.?(?:ne|eq|gt|ge|lt|le|hi|ls|cc|cs)|cbn?z)\s.*?(\.L\d+)")
 _AARCH64_CORES = ("cortex-a55", "cortex-a72", "ampere1", "apple-m1")
 

@@ -78,6 +78,7 @@ _ARMV7 = Target(
     compiler=Tool(("arm-linux-gnueabihf-gcc",), "gcc-arm-linux-gnueabihf"),
     emulator=Tool(("qemu-arm", "-cpu", "cortex-a7"), "qemu-user"),
     signed_activations=True,
+    by_lane=True,
 )
 _AARCH64 = Target(
     "aarch64",

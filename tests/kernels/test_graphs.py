@@ -1,6 +1,5 @@
 """Compiled C against the interpreter, with no warnings, and with the same bits on any number of threads."""
 
-import numpy as np
 import pytest
 from support import compiled, random_graphs
 from support.c_kernels import TARGETS
@@ -23,28 +22,16 @@ def _modules(first_seed):
     return modules
 
 
-def _failures(modules, folder, target, cc="cc", flags=()):
-    programs = [compiled.translate(module, target) for module in modules.values()]
-    rng, failures = np.random.default_rng(0), {}
-    picks = (lambda s: s.low, lambda s: s.high, lambda s: int(rng.integers(s.low, s.high + 1)))
-    for (name, module), runner in zip(modules.items(), compiled.build(programs, folder, *flags, cc=cc), strict=True):
-        try:
-            compiled.compare_with_interpreter(module, runner, [compiled.draw(rng, module, pick) for pick in picks])
-        except AssertionError as error:
-            failures[name] = str(error)
-    return programs, failures
-
-
 @pytest.mark.parametrize(("target", "cc", "flags"), _BUILDS)
 def test_compiled_graphs_agree_with_the_interpreter(target, cc, flags, tmp_path):
     modules = _modules(100 * _BUILDS.index((target, cc, flags)))
     # clang's OpenMP is a separate package.
     flags = (*flags, "-fno-openmp") if cc == "clang" else flags
-    assert _failures(modules, tmp_path, target, require_program(cc), flags)[1] == {}
+    assert compiled.disagreements(modules, tmp_path, target, require_program(cc), flags)[1] == {}
 
 
 def test_large_graphs_give_the_same_bits_on_any_number_of_threads(tmp_path):
     modules = {seed: random_graphs.tangle(seed, (256, 129), steps=12) for seed in range(10)}
-    programs, failures = _failures(modules, tmp_path, "native")
+    programs, failures = compiled.disagreements(modules, tmp_path, "native")
     assert failures == {}
     assert sum(program.parallel for program in programs) >= 5

@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 from support import c_kernels
 
+from taut import targets
 from taut.ir.dtypes import BF16
 from taut.weights.panels import to_grouped_panels
 
+# tests/cross has the targets whose activations are signed.
+_UNSIGNED = [name for name in c_kernels.TARGETS if not targets.resolve(name).signed_activations]
 
-@pytest.fixture(scope="module", params=c_kernels.TARGETS)
+
+@pytest.fixture(scope="module", params=_UNSIGNED)
 def tile(request, tmp_path_factory):
     return c_kernels.load(Path(__file__).with_name("grouped_tile.c"), tmp_path_factory.mktemp("tile"), request.param)
 

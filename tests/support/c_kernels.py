@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+from support.requirements import require_program
 
 import taut
 from taut import targets
@@ -15,11 +16,25 @@ _NAMES = ("generic", "avx2", "avx512", "avx512+vnni+vbmi2+bf16", "armv7", "aarch
 TARGETS = [name for name in _NAMES if targets.runs_here(targets.resolve(name))]
 
 
+def compiler_for(target, cc="cc"):
+    if targets.builds_here(target):
+        return [cc]
+    return [require_program(target.compiler.command[0]) if cc == "cc" else cc, "-static"]
+
+
+def launcher(name):
+    """What comes before a program that was built for this target."""
+    target = targets.resolve(name)
+    return (
+        [] if targets.runs_here(target) else [require_program(target.emulator.command[0]), *target.emulator.command[1:]]
+    )
+
+
 def build(sources, output, target, *flags):
     target = targets.resolve(target)
     strict = ["-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-ffp-contract=off"]
     simd = [*target.flags, f"-I{CSRC}", "-include", f"simd/{target.simd}"]
-    subprocess.run(["cc", *strict, *simd, *flags, *sources, "-lm", "-o", output], check=True)
+    subprocess.run([*compiler_for(target), *strict, *simd, *flags, *sources, "-lm", "-o", output], check=True)
     return output
 
 

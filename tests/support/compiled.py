@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from support import c_kernels
 from support.c_kernels import CSRC
-from support.requirements import require_program
 
 from taut import compiler, ir, targets
 from taut.emit.program import Program
@@ -108,14 +108,20 @@ def build(programs, folder, *flags, cc="cc"):
     lines = [*includes, *definitions, *forwards, f"static __typeof__(forward0) *const programs[] = {{{table}}};\n"]
     (folder / "programs.h").write_text("\n".join(lines).replace('#include "taut/', '#include "'))
     source, binary = Path(__file__).with_name("run_forward.c"), folder / "programs"
-    target, emulator = programs[0].target, []
-    if not targets.builds_here(target):
-        cc = require_program(target.compiler.command[0]) if cc == "cc" else cc
-        flags, emulator = (
-            (*flags, "-static"),
-            [require_program(target.emulator.command[0]), *target.emulator.command[1:]],
-        )
-    command = [cc, *STRICT, *target.flags, *flags, f"-I{CSRC}", f"-I{folder}", source, "-lm", "-o", binary]
+    target = programs[0].target
+    compiler_command, emulator = c_kernels.compiler_for(target, cc), c_kernels.launcher(target.name)
+    command = [
+        *compiler_command,
+        *STRICT,
+        *target.flags,
+        *flags,
+        f"-I{CSRC}",
+        f"-I{folder}",
+        source,
+        "-lm",
+        "-o",
+        binary,
+    ]
     finished = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     assert finished.returncode == 0, "\n".join(re.findall(r".*error.*", finished.stderr)[:20])
     return [
@@ -163,3 +169,15 @@ def compare_with_interpreter(module, runner, calls):
         for threads in (2, 3) if runner.program.parallel else ():
             runner.state = before
             assert [a.tobytes() for a in runner(arrays, threads)] == [a.tobytes() for a in actual], f"{threads} threads"
+
+
+def disagreements(modules, folder, target, cc="cc", flags=()):
+    programs = [translate(module, target) for module in modules.values()]
+    rng, failures = np.random.default_rng(0), {}
+    picks = (lambda s: s.low, lambda s: s.high, lambda s: int(rng.integers(s.low, s.high + 1)))
+    for (name, module), runner in zip(modules.items(), build(programs, folder, *flags, cc=cc), strict=True):
+        try:
+            compare_with_interpreter(module, runner, [draw(rng, module, pick) for pick in picks])
+        except AssertionError as error:
+            failures[name] = str(error)
+    return programs, failures

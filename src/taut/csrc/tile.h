@@ -102,6 +102,19 @@ TAUT_INLINE void taut_dot_term(const taut_kernel *kernel, const char *a, const c
     }
 }
 
+#ifdef TAUT_DOTS_BYTES_IN_HALVES
+// Each product is added a few turns after it is made, since a core that runs in order would wait for it.
+TAUT_INLINE void taut_add_bytes_staggered(vi x, const vi *weights, int vectors, taut_sum *sums) {
+    const int lag = (int)taut_min(vectors - 1, 3);
+    int16x8_t products[2 * TAUT_MOST_VECTORS];
+    TAUT_EACH(turn, 2 * vectors + lag) {
+        if (turn < 2 * vectors) products[turn] = taut_half_products(x, weights[turn % vectors], turn >= vectors);
+        const int due = turn - lag;
+        if (due >= 0) sums[due % vectors].i = taut_add_pairs(products[due], sums[due % vectors].i);
+    }
+}
+#endif
+
 // The same for a group, of which `a` holds `bytes` bytes.
 TAUT_INLINE void taut_dot_group(const taut_kernel *kernel, const char *a, ptrdiff_t bytes, const char *b,
                                 taut_sum *sums) {
@@ -113,6 +126,12 @@ TAUT_INLINE void taut_dot_group(const taut_kernel *kernel, const char *a, ptrdif
     }
     TAUT_EACH(row, kernel->high * kernel->wide) {
         const vi x = taut_splat_group(a + taut_row_offset(kernel, row), bytes);
+#ifdef TAUT_DOTS_BYTES_IN_HALVES
+        if (kernel->encoding == TAUT_U8_I8) {
+            taut_add_bytes_staggered(x, weights, vectors, sums + row * vectors);
+            continue;
+        }
+#endif
         TAUT_EACH(v, vectors) taut_add_group(kernel->encoding, x, weights[v], &sums[row * vectors + v]);
     }
 }

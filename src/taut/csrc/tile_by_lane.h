@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: 0BSD
-// The tile's loop where a product can take one lane of a vector, as on AArch64. One load then brings a row's next
+// The tile's loop where a product can take one lane of a vector, as in NEON. One load then brings a row's next
 // four terms. They are summed in the same order as in tile.h, which includes this file.
 #ifndef TAUT_TILE_BY_LANE_H
 #define TAUT_TILE_BY_LANE_H
+
+#define TAUT_WEIGHTS_AHEAD 1
 
 // Whether the terms of a row lie side by side, 4 bytes each, and the instruction is there.
 TAUT_INLINE bool taut_goes_by_lane(const taut_kernel *kernel) {
@@ -25,6 +27,12 @@ TAUT_INLINE void taut_add_lane(taut_encoding encoding, vi x, int lane, vi weight
     if (taut_group(encoding) == 1) sum->f = vf_fma_lane(vf_from_bits(x), lane, vf_from_bits(weights), sum->f);
 }
 
+TAUT_INLINE vi taut_lane_weights(const taut_kernel *kernel, const char *b, int lane, int v, ptrdiff_t last_count) {
+    const char *from = b + lane * kernel->row_stride + taut_column_offset(kernel, v * TAUT_LANES);
+    if (taut_group(kernel->encoding) > 1) return vi_load_int32((const void *)from, TAUT_LANES);
+    return vf_bits(taut_load_weights(kernel->encoding, from, v == kernel->vectors - 1 ? last_count : TAUT_LANES));
+}
+
 // Adds `terms` terms, at most 4, of which `a` holds `bytes` bytes.
 TAUT_INLINE void taut_dot_lanes(const taut_kernel *kernel, const char *a, ptrdiff_t bytes, int terms, const char *b,
                                 ptrdiff_t last_count, taut_sum *sums) {
@@ -35,16 +43,15 @@ TAUT_INLINE void taut_dot_lanes(const taut_kernel *kernel, const char *a, ptrdif
         x[row] = terms == 4 ? vi_load_int32((const void *)from, 4)
                             : (vi)vcombine_u8(taut_load_bytes(from, bytes), vdup_n_u8(0));
     }
-    TAUT_EACH(lane, terms) {
-        TAUT_EACH(v, vectors) {
-            const char *from = b + lane * kernel->row_stride + taut_column_offset(kernel, v * TAUT_LANES);
-            const ptrdiff_t count = v == vectors - 1 ? last_count : TAUT_LANES;
-            const vi weights = taut_group(kernel->encoding) > 1
-                                   ? vi_load_int32((const void *)from, TAUT_LANES)
-                                   : vf_bits(taut_load_weights(kernel->encoding, from, count));
-            TAUT_EACH(row, rows) taut_add_lane(kernel->encoding, x[row], lane, weights, &sums[row * vectors + v]);
-        }
-        taut_hand_over(kernel, sums);  // or the loads of later lanes move up, and the sums spill
+    // Weights are loaded a little ahead of their use, for cores that run in order.
+    vi weights[4 * TAUT_MOST_VECTORS];
+    TAUT_EACH(turn, terms * vectors + TAUT_WEIGHTS_AHEAD) {
+        if (turn < terms * vectors)
+            weights[turn] = taut_lane_weights(kernel, b, turn / vectors, turn % vectors, last_count);
+        const int due = turn - TAUT_WEIGHTS_AHEAD;
+        if (due < 0) continue;
+        TAUT_EACH(row, rows)
+            taut_add_lane(kernel->encoding, x[row], due / vectors, weights[due], &sums[row * vectors + due % vectors]);
     }
 }
 

@@ -15,6 +15,8 @@ def plan_attention(machine: Machine, node: Node, sources: Sequence[Access], out:
     batch, heads, queries, depth = map(dims.upper, sources[0].shape)
     keys, value_depth = map(dims.upper, sources[2].shape[2:])
     vectors, rows = (8, 4) if target.lanes == 1 else (2, min(target.accumulators // 2, 8))
+    if target.by_lane:
+        rows = min(rows, (target.registers - vectors - 1) // (vectors + 1))
     while rows > 1 and _frame_bytes(machine, rows * vectors) > machine.max_stack:
         rows //= 2
     # A block of queries lies along the lanes of the scores, and then along the rows of the second product.

@@ -22,7 +22,7 @@
 enum {
     TAUT_INTEGERS = TAUT_MATMUL_ENCODING == TAUT_U8_I8,
     TAUT_FEW_ROWS = 4,  // up to this many are decoded in registers
-#if defined(TAUT_MULTIPLIES_BY_LANE)
+#if defined(__aarch64__)
     TAUT_TILE_VECTORS = 4,
     TAUT_TILE_ROWS = TAUT_CHEAP_DOT ? 5 : 4,
 #else
@@ -30,7 +30,7 @@ enum {
                         : TAUT_LANES > 1 ? 2
                                          : 16,
     TAUT_TILE_ROWS = TAUT_LANES == 1  ? 2
-                     : TAUT_CHEAP_DOT ? 6
+                     : TAUT_CHEAP_DOT && TAUT_LANES > 4 ? 6
                                       : 4,
 #endif
     TAUT_BLOCK_ROWS = 1020,   // a strip is decoded once for this many

@@ -126,7 +126,6 @@ TAUT_INLINE vf vf_splat(float x) { return vdupq_n_f32(x); }
 TAUT_INLINE vf vf_add(vf a, vf b) { return vaddq_f32(a, b); }
 TAUT_INLINE vf vf_sub(vf a, vf b) { return vsubq_f32(a, b); }
 TAUT_INLINE vf vf_mul(vf a, vf b) { return vmulq_f32(a, b); }
-TAUT_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 // A NaN in `bound` comes through too.
 TAUT_INLINE vf vf_at_least(vf x, vf bound) { return vmaxq_f32(x, bound); }
 TAUT_INLINE vf vf_at_most(vf x, vf bound) { return vminq_f32(x, bound); }
@@ -141,6 +140,9 @@ TAUT_INLINE float vf_first(vf x) { return vgetq_lane_f32(x, 0); }
 #define TAUT_HAS_BF16_LOAD 1
 TAUT_INLINE vf vf_load_bf16(const uint16_t *from) { return (vf)vshll_n_u16(vld1_u16(from), 16); }
 
+// A product can take one lane of an operand for all four; see tile_by_lane.h. The tile's instructions are assembly,
+// which keeps them in order. With intrinsics gcc copies and spills sums for a third of the loop.
+#define TAUT_MULTIPLIES_BY_LANE 1
 #ifdef __aarch64__
 #include "neon_aarch64.h"
 #else
@@ -155,13 +157,22 @@ TAUT_INLINE vf vf_load_f16(const uint16_t *from) { return taut_widen_f16(vld1_u1
 TAUT_INLINE vi vi_dot_bytes(vi x, vi w, vi sum) { return vdotq_s32(sum, (int8x16_t)w, (int8x16_t)x); }
 #else
 // With each lane's first two bytes in one half of a vector and its last two in the other, neighbouring products
-// belong to one sum. A tile parts each operand only once.
-TAUT_INLINE vi vi_dot_bytes(vi x, vi w, vi sum) {
-    const int8x16_t left = taut_part_pairs(x), right = taut_part_pairs(w);
-    sum = vpadalq_s16(sum, vmull_s8(vget_low_s8(left), vget_low_s8(right)));
-    sum = vpadalq_s16(sum, vmull_s8(vget_high_s8(left), vget_high_s8(right)));
-    TAUT_SETTLE_NOW(sum);
+// belong to one sum. A tile parts each operand only once, and takes the two steps below apart.
+#define TAUT_DOTS_BYTES_IN_HALVES 1
+TAUT_INLINE int16x8_t taut_half_products(vi x, vi w, bool high) {
+    int16x8_t products;
+    if (high)
+        __asm__ volatile(TAUT_HIGH_PRODUCTS : "=w"(products) : "w"(taut_part_pairs(x)), "w"(taut_part_pairs(w)));
+    else
+        __asm__ volatile(TAUT_LOW_PRODUCTS : "=w"(products) : "w"(taut_part_pairs(x)), "w"(taut_part_pairs(w)));
+    return products;
+}
+TAUT_INLINE vi taut_add_pairs(int16x8_t products, vi sum) {
+    __asm__ volatile(TAUT_ADD_PAIRS : "+w"(sum) : "w"(products));
     return sum;
+}
+TAUT_INLINE vi vi_dot_bytes(vi x, vi w, vi sum) {
+    return taut_add_pairs(taut_half_products(x, w, true), taut_add_pairs(taut_half_products(x, w, false), sum));
 }
 #endif
 

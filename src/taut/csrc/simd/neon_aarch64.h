@@ -3,6 +3,7 @@
 #ifndef TAUT_SIMD_NEON_AARCH64_H
 #define TAUT_SIMD_NEON_AARCH64_H
 
+TAUT_INLINE vf vf_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 TAUT_INLINE vf vf_div(vf a, vf b) { return vdivq_f32(a, b); }
 TAUT_INLINE vf vf_sqrt(vf x) { return vsqrtq_f32(x); }
 TAUT_INLINE vf vf_floor(vf x) { return vrndmq_f32(x); }
@@ -16,22 +17,27 @@ TAUT_INLINE int8x16_t taut_part_pairs(vi x) {
     return vqtbl1q_s8((int8x16_t)x, (uint8x16_t){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15});
 }
 
-// A product can take one lane of an operand for all four. See tile_by_lane.h.
-#define TAUT_MULTIPLIES_BY_LANE 1
+#define TAUT_LOW_PRODUCTS "smull %0.8h, %1.8b, %2.8b"
+#define TAUT_HIGH_PRODUCTS "smull2 %0.8h, %1.16b, %2.16b"
+#define TAUT_ADD_PAIRS "sadalp %0.4s, %1.8h"
 
-// The intrinsics want a literal.
-#define TAUT_BY_LANE(intrinsic, sum, w, x, lane) \
-    ((lane) == 0   ? intrinsic(sum, w, x, 0)     \
-     : (lane) == 1 ? intrinsic(sum, w, x, 1)     \
-     : (lane) == 2 ? intrinsic(sum, w, x, 2)     \
-                   : intrinsic(sum, w, x, 3))
+#define TAUT_LANE_ASM(text, sum, w, x, lane) __asm__ volatile(text "[" #lane "]" : "+w"(sum) : "w"(w), "w"(x))
+#define TAUT_BY_LANE(text, sum, w, x, lane)           \
+    if (lane == 0) TAUT_LANE_ASM(text, sum, w, x, 0); \
+    if (lane == 1) TAUT_LANE_ASM(text, sum, w, x, 1); \
+    if (lane == 2) TAUT_LANE_ASM(text, sum, w, x, 2); \
+    if (lane == 3) TAUT_LANE_ASM(text, sum, w, x, 3)
 
-TAUT_INLINE vf vf_fma_lane(vf x, int lane, vf w, vf sum) { return TAUT_BY_LANE(vfmaq_laneq_f32, sum, w, x, lane); }
+TAUT_INLINE vf vf_fma_lane(vf x, int lane, vf w, vf sum) {
+    TAUT_BY_LANE("fmla %0.4s, %1.4s, %2.s", sum, w, x, lane);
+    return sum;
+}
 
 #ifdef __ARM_FEATURE_DOTPROD
 #define TAUT_DOTS_BYTES_BY_LANE 1
 TAUT_INLINE vi vi_dot_bytes_lane(vi x, int lane, vi w, vi sum) {
-    return TAUT_BY_LANE(vdotq_laneq_s32, sum, (int8x16_t)w, (int8x16_t)x, lane);
+    TAUT_BY_LANE("sdot %0.4s, %1.16b, %2.4b", sum, w, x, lane);
+    return sum;
 }
 #endif
 
@@ -39,10 +45,12 @@ TAUT_INLINE vi vi_dot_bytes_lane(vi x, int lane, vi w, vi sum) {
 #ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
 #define TAUT_HAS_BF16_DOT 1
 TAUT_INLINE vf vf_dot_bf16(vi x, vi w, vf sum) {
-    return vbfdotq_f32(sum, vreinterpretq_bf16_s32(w), vreinterpretq_bf16_s32(x));
+    __asm__("bfdot %0.4s, %1.8h, %2.8h" : "+w"(sum) : "w"(w), "w"(x));
+    return sum;
 }
 TAUT_INLINE vf vf_dot_bf16_lane(vi x, int lane, vi w, vf sum) {
-    return TAUT_BY_LANE(vbfdotq_laneq_f32, sum, vreinterpretq_bf16_s32(w), vreinterpretq_bf16_s32(x), lane);
+    TAUT_BY_LANE("bfdot %0.4s, %1.8h, %2.2h", sum, w, x, lane);
+    return sum;
 }
 #endif
 

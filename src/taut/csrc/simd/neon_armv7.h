@@ -3,6 +3,9 @@
 #ifndef TAUT_SIMD_NEON_ARMV7_H
 #define TAUT_SIMD_NEON_ARMV7_H
 
+// Rounded twice, since the fused instruction cannot take one lane of an operand.
+TAUT_INLINE vf vf_fma(vf a, vf b, vf c) { return vmlaq_f32(c, a, b); }
+
 // Lane by lane, since NEON's own estimates are not correctly rounded.
 TAUT_INLINE vf vf_div(vf a, vf b) { return (vf){a[0] / b[0], a[1] / b[1], a[2] / b[2], a[3] / b[3]}; }
 TAUT_INLINE vf vf_sqrt(vf x) { return (vf){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }
@@ -33,8 +36,22 @@ TAUT_INLINE uint16x4_t taut_narrow_f16(vf x) {
 }
 
 TAUT_INLINE int8x16_t taut_part_pairs(vi x) {
-    const int16x4x2_t parted = vuzp_s16((int16x4_t)vget_low_s32(x), (int16x4_t)vget_high_s32(x));
-    return (int8x16_t)vcombine_s16(parted.val[0], parted.val[1]);
+    __asm__("vuzp.16 %e0, %f0" : "+w"(x));
+    return (int8x16_t)x;
+}
+
+#define TAUT_LOW_PRODUCTS "vmull.s8 %q0, %e1, %e2"
+#define TAUT_HIGH_PRODUCTS "vmull.s8 %q0, %f1, %f2"
+#define TAUT_ADD_PAIRS "vpadal.s16 %q0, %q1"
+
+// Only the first eight registers can give a lane.
+#define TAUT_LANE_ASM(lane, sum, w, x) __asm__ volatile("vmla.f32 %q0, %q1, " lane : "+w"(sum) : "w"(w), "t"(x))
+TAUT_INLINE vf vf_fma_lane(vf x, int lane, vf w, vf sum) {
+    if (lane == 0) TAUT_LANE_ASM("%e2[0]", sum, w, x);
+    if (lane == 1) TAUT_LANE_ASM("%e2[1]", sum, w, x);
+    if (lane == 2) TAUT_LANE_ASM("%f2[0]", sum, w, x);
+    if (lane == 3) TAUT_LANE_ASM("%f2[1]", sum, w, x);
+    return sum;
 }
 
 #endif
