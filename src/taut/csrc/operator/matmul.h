@@ -88,8 +88,9 @@ TAUT_STEP taut_status taut_matmul_plan(const taut_matmul_options *options, size_
 
     const taut_code code = taut_matmul_code(options->w.info);
     const ptrdiff_t m = options->x.rows;
-    TAUT_REQUIRE((double)m * ((double)code.k + (double)code.n + 128) < taut_min(PTRDIFF_MAX / 16, INT64_C(1) << 38),
-                 TAUT_ERROR_SHAPE, "x has too many rows for one call");
+    TAUT_REQUIRE(
+        (double)m * ((double)code.k + (double)code.n + 128) < taut_min_signed(PTRDIFF_MAX / 16, INT64_C(1) << 38),
+        TAUT_ERROR_SHAPE, "x has too many rows for one call");
     const double shares = ((double)m + TAUT_FETCH_COST) * (double)code.k * (double)code.n / TAUT_WORK_PER_THREAD;
     const int most = taut_team_size(options->threads);
     executor->options = *options;
