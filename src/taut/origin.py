@@ -2,18 +2,21 @@
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from taut.emit import naming
 from taut.emit.manifest import Tensor, parse_tensor
-from taut.errors import ModelError
+from taut.errors import ModelError, TautError
 from taut.frontends import formats
 from taut.runtime import cache
 
 if TYPE_CHECKING:
     from taut.frontends.source import Declared, Source
+
+_IMAGE_SIDE = 224
+_SEQUENCE_LENGTH = 128
 
 
 class Origin:
@@ -68,6 +71,15 @@ class Origin:
         return facts
 
 
+def usual_size(axis: int, rank: int) -> int:
+    """For a dimension that nothing settles: a batch, an image's channels or sides, or else a sequence."""
+    if axis == 0 and rank > 1:
+        return 1
+    if rank == 4:
+        return 3 if axis == 1 else _IMAGE_SIDE
+    return _SEQUENCE_LENGTH
+
+
 def _relative(file: Path, folder: Path) -> str | None:
     base = next((base for base in (folder, folder.resolve()) if file.is_relative_to(base)), None)
     return None if base is None else str(file.relative_to(base))
@@ -93,8 +105,28 @@ def _digest_in_memory(model: Any) -> str | None:
 
 def _facts(source: "Source") -> dict[str, Any]:
     bounds = {name: (int(low), int(high)) for name, (low, high) in source.bounds.items()}
-    inputs, outputs = ([*map(port_fields, side)] for side in (source.inputs, source.outputs))
+    inputs, outputs = ([*map(port_fields, side)] for side in _with_scales(source))
     return {"inputs": inputs, "outputs": outputs, "bounds": bounds}
+
+
+def _with_scales(source: "Source") -> list[list["Declared"]]:
+    """The inputs and the outputs. ONNX declares no scales, so those of an open model are found by a trial build."""
+    sides = [list(source.inputs), list(source.outputs)]
+    shapes = {port.name: port.shape for port in source.inputs if port.shape is not None}
+    is_open = any(isinstance(dim, str) for shape in shapes.values() for dim in shape)
+    narrow = [port for side in sides for port in side if port.dtype.kind in "iu" and port.dtype.itemsize <= 2]
+    if not is_open or len(shapes) < len(source.inputs) or all(port.quantization for port in narrow):
+        return sides
+    usual = {
+        name: tuple(usual_size(axis, len(shape)) if isinstance(dim, str) else dim for axis, dim in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+    try:
+        module = source.build(usual, {}, {})
+    except TautError:  # it may well accept the user's sizes
+        return sides
+    found = {port.name: port.quantization for port in (*module.inputs, *module.outputs)}
+    return [[replace(port, quantization=found.get(port.name)) for port in side] for side in sides]
 
 
 def port_fields(port: "Declared") -> dict[str, Any]:

@@ -10,13 +10,10 @@ import numpy as np
 from taut.emit.manifest import Tensor
 from taut.errors import InputError, OptionError
 from taut.options import Options
-from taut.origin import Origin
+from taut.origin import Origin, usual_size
 from taut.runtime.arrays import conform, show_shape
 
 NamedShape = tuple[int | str, ...]  # each name is a bounded dimension
-
-_IMAGE_SIDE = 224
-_SEQUENCE_LENGTH = 128
 
 
 class Signature:
@@ -106,15 +103,6 @@ class Signature:
                 f"state {port.name!r} needs a fixed shape, and has {show_shape(port.shape)}. "
                 "Pin it with shapes= or dims= (--shape or --dim)."
             )
-
-
-def usual_size(axis: int, rank: int) -> int:
-    """For a dimension that nothing settles: a batch, an image's channels or sides, or else a sequence."""
-    if axis == 0 and rank > 1:
-        return 1
-    if rank == 4:
-        return 3 if axis == 1 else _IMAGE_SIDE
-    return _SEQUENCE_LENGTH
 
 
 def require_known(option: str, names: Iterable[str], known: Collection[str], kind: str) -> None:

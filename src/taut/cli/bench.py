@@ -1,14 +1,16 @@
 """`taut bench`."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from taut.cli import report, timing
 from taut.cli.model_options import InputFiles, Keywords, ModelOrExport, Seed, open_model, with_model_options
+from taut.errors import OptionError
 
 
 @with_model_options
@@ -18,6 +20,8 @@ def bench(
     inputs: InputFiles = None,
     compare: Annotated[bool, typer.Option("--compare", help="Time ONNX Runtime or LiteRT too.")] = False,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time each for.")] = 2.0,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each layer too. --html implies it.")] = False,
+    html: report.Html = None,
     seed: Seed = 0,
     as_json: report.AsJson = False,
 ) -> None:
@@ -28,6 +32,8 @@ def bench(
     from taut.options import check
     from taut.runtime import threads
 
+    if (profile or html) and model.is_dir():
+        raise OptionError(f"{model} is an export, which does not list its layers. To time them, name the model's file.")
     with report.working(f"Compiling {model.name}"):
         compiled = open_model(model, options)
         feeds = samples.given_or_random(compiled, inputs, np.random.default_rng(seed))
@@ -38,6 +44,7 @@ def bench(
             contenders[reference.name] = reference.bare_call(feeds)
     # No spinner here: its thread would disturb the timing.
     times = timing.interleave(contenders, seconds)
+    layers = _time_layers(model, options, feeds, seconds, html) if profile or html else None
 
     results = {
         name: {"median_ms": 1e3 * statistics.median(each), "best_ms": 1e3 * min(each), "calls": len(each)}
@@ -47,10 +54,58 @@ def bench(
     shapes = {name: list(array.shape) for name, array in feeds.items()}
     team = threads.team_size(options.get("threads") or compiled._threads)
     if as_json:
-        report.print_json({"inputs": shapes, "threads": team, "times": results, "speedup": speedup})
+        report.print_json({"inputs": shapes, "threads": team, "times": results, "speedup": speedup, "layers": layers})
         return
+    if layers is not None:
+        _print_layers(layers)
     print(f"inputs {shapes}, threads {team}")
     rows = [(name, f"{r['median_ms']:.4g} ms", f"{r['best_ms']:.4g} ms", r["calls"]) for name, r in results.items()]
     report.print_table([("", "median", "best", "calls"), *rows])
     if speedup:
         print(f"taut runs at {speedup:.2f}x the speed of {reference.name}.")
+
+
+def _time_layers(
+    model: Path, options: Keywords, feeds: Mapping[str, Any], seconds: float, html: Path | None
+) -> list[dict[str, Any]]:
+    from taut import inspection
+    from taut.cli import page
+    from taut.options import check
+    from taut.runtime import profile
+
+    checked, arrays = check(**options), list(feeds.values())
+    with report.working(f"Planning {model.name}"):
+        found = inspection.inspect(model, checked, [array.shape for array in arrays])
+    if found.project is None:
+        raise OptionError(found.problem)
+    times = profile.measure(found.project, checked, len(found.steps), arrays, seconds)
+    if html:
+        page.write(html, model, found, times)
+    whole = sum(times.seconds) or 1
+    return [
+        {
+            "name": layer.name,
+            "fused": layer.fused,
+            "summary": layer.summary,
+            "ms": 1e3 * (spent := sum(times.seconds[step] for step in layer.steps)),
+            "share": spent / whole,
+            "turns": max(times.visits[step] for step in layer.steps),
+        }
+        for layer in found.layers
+    ]
+
+
+def _print_layers(layers: Sequence[Mapping[str, Any]]) -> None:
+    rows = [
+        (
+            report.shorten(layer["name"]),
+            report.show_seconds(layer["ms"] / 1e3),
+            f"{layer['share']:.1%}",
+            "" if layer["turns"] == 1 else f"{layer['turns']:.0f}",
+            report.shorten(layer["summary"]),
+        )
+        for layer in layers
+    ]
+    total = ("total, in C", report.show_seconds(sum(layer["ms"] for layer in layers) / 1e3), "", "", "")
+    report.print_table([("layer", "time", "share", "turns", "computes"), *rows, total], right=(1, 2, 3))
+    print()

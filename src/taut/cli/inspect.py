@@ -11,13 +11,17 @@ if TYPE_CHECKING:
 
 
 @with_model_options
-def inspect(model: ModelPath, options: Keywords, as_json: report.AsJson = False) -> None:
+def inspect(model: ModelPath, options: Keywords, html: report.Html = None, as_json: report.AsJson = False) -> None:
     """Show a model's inputs and outputs, what is unsupported, and each layer's work, weights and memory."""
     from taut import inspection
     from taut.options import check
 
     with report.working(f"Inspecting {model.name}"):
         found = inspection.inspect(model, check(**options))
+    if html:
+        from taut.cli import page
+
+        page.write(html, model, found)
     if as_json:
         report.print_json(_as_json(found))
     else:

@@ -79,6 +79,8 @@ class OnnxRuntime(Peer):
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = thread_count
         settings.log_severity_level = 4  # fatal errors only
+        if not fastest:  # or its 8-bit products saturate on processors without VNNI
+            settings.add_session_config_entry("session.x64quantprecision", "1")
         self._session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
 
     def _bind(self, feeds: Arrays) -> Call:

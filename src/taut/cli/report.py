@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +17,7 @@ CHECK_FAILED = 1
 BAD_INPUT = 2
 
 AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a self-contained page with charts.")]
 
 
 def print_json(report: object) -> None:
@@ -23,16 +25,16 @@ def print_json(report: object) -> None:
 
 
 def print_error(message: str) -> None:
-    print("error: " + "\n       ".join(map(_printable, message.splitlines())), file=sys.stderr)
+    print("error: " + "\n       ".join(map(printable, message.splitlines())), file=sys.stderr)
 
 
 def print_text(text: str) -> None:
-    print("\n".join(map(_printable, text.splitlines())))
+    print("\n".join(map(printable, text.splitlines())))
 
 
 def print_table(rows: Iterable[Sequence[object]], right: Container[int] = ()) -> None:
     """The columns in `right` are aligned to the right."""
-    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         padded = (
@@ -69,7 +71,7 @@ def working(activity: str) -> Iterator[None]:
 
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
-        progress.add_task(_printable(activity))
+        progress.add_task(printable(activity))
         yield
 
 
@@ -87,11 +89,16 @@ def show_count(count: int) -> str:
     return str(count)
 
 
+def show_seconds(seconds: float) -> str:
+    unit, size = next((pair for pair in (("s", 1), ("ms", 1e-3)) if seconds >= pair[1]), ("us", 1e-6))
+    return f"{seconds / size:.2f} {unit}"
+
+
 def shorten(text: str, most: int = 56) -> str:
     """Layers' names differ at both ends."""
     return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[-(most // 2 - 1) :]}"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names come from model files, and must not steer the terminal."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

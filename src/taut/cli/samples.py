@@ -8,8 +8,8 @@ from taut.cli import tensor_files
 from taut.emit.manifest import Tensor
 from taut.errors import OptionError
 from taut.model import Model
+from taut.origin import usual_size
 from taut.runtime.arrays import conform, is_float
-from taut.signature import usual_size
 
 _SMALL_VOCABULARY = 100
 

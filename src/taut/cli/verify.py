@@ -1,8 +1,10 @@
 """`taut verify`."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,7 +12,17 @@ from taut.cli import report
 from taut.cli.model_options import InputFiles, Keywords, ModelPath, Seed, with_model_options
 from taut.errors import OptionError
 
-_CALLS_WITH_STATE = 10
+if TYPE_CHECKING:
+    from taut.cli.agreement import Agreement, Standard
+    from taut.cli.peer import Arrays
+
+_ROUNDING_OPTIONS = ("weight_dtype", "math")
+_LAYERS_SHOWN = 5
+
+Cosine = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, help="Accept this cosine similarity too. Quantised ONNX models have one by default."),
+]
 
 
 @with_model_options
@@ -19,43 +31,123 @@ def verify(
     options: Keywords,
     inputs: InputFiles = None,
     tolerance: Annotated[float, typer.Option(min=0, help="As a fraction of each output's largest value.")] = 1e-4,
+    cosine: Cosine = None,
+    steps: Annotated[int, typer.Option(min=1, max=100_000, help="How many calls a model with state gets.")] = 10,
     seed: Seed = 0,
     as_json: report.AsJson = False,
 ) -> None:
-    """Check a model's outputs against ONNX Runtime's or LiteRT's, on given or random inputs."""
+    """Check a model against ONNX Runtime or LiteRT, on given or random inputs, and name the first wrong layer."""
     import numpy as np
 
     from taut import api
     from taut.cli import agreement, peer, samples
     from taut.options import check
 
-    if not math.isfinite(tolerance):
-        raise OptionError("--tolerance must be a finite number.")
+    if not math.isfinite(tolerance) or not math.isfinite(cosine or 0):
+        raise OptionError("--tolerance and --cosine must be finite numbers.")
     random = np.random.default_rng(seed)
-    worst: dict[str, agreement.Agreement] = {}
     with report.working(f"Verifying {model.name}"):
         compiled = api.compile(model, **options)
         reference = peer.for_model(model, check(**options))
-        for _ in range(_CALLS_WITH_STATE):
-            feeds = samples.given_or_random(compiled, inputs, random)
-            found, expected = compiled.run(feeds), reference.run(feeds)
-            for name in found:
-                result = agreement.compare(name, found[name], expected[name], tolerance)
-                worst[name] = max(worst.get(name, result), result, key=lambda each: (not each.ok, each.error))
-            if not compiled.memory.state:
-                break
+        standard = agreement.Standard(tolerance, agreement.usual_cosine(model) if cosine is None else cosine)
+        calls = [samples.given_or_random(compiled, inputs, random)]
+        found = [compiled.run(calls[0])]
+        if compiled.memory.state:
+            calls += [samples.given_or_random(compiled, inputs, random) for _ in range(steps - 1)]
+            found += map(compiled.run, calls[1:])
+        expected = [*map(reference.run, calls)]
+        outputs = _worst(standard, found, expected)
+        facts: dict[str, Any] = {
+            "ok": all(output.ok for output in outputs),
+            "reference": reference.name,
+            "inputs": {name: array.shape for name, array in calls[0].items()},
+            "calls": len(calls),
+            "least_cosine": standard.cosine,
+            "outputs": [*map(asdict, outputs)],
+            "rounding": None,
+        }
+        if any(option in options for option in _ROUNDING_OPTIONS):
+            exact = api.compile(model, **{key: options[key] for key in options if key not in _ROUNDING_OPTIONS})
+            unrounded = [*map(exact.run, calls)]
+            facts["rounding"] = {
+                "ok_without": all(output.ok for output in _worst(standard, unrounded, expected)),
+                "weight_bytes": compiled.memory.weights,
+                "weight_bytes_without": exact.memory.weights,
+                "outputs": [*map(asdict, _worst(standard, found, unrounded))],
+            }
+        facts |= {"first_wrong_layer": None, "layers": [], "search_problem": None}
+        if not facts["ok"]:
+            facts |= _search(model, options, calls, standard)
 
-    ok = all(result.ok for result in worst.values())
     if as_json:
-        shapes = {name: array.shape for name, array in feeds.items()}
-        outputs = [asdict(result) for result in worst.values()]
-        report.print_json({"ok": ok, "reference": reference.name, "inputs": shapes, "outputs": outputs})
+        report.print_json(facts)
     else:
-        rows = [
-            (each.name, each.problem or f"{each.error:.2g}", f"{each.allowed:.2g}", "ok" if each.ok else "FAILED")
-            for each in worst.values()
-        ]
-        report.print_table([("output", "largest error", "allowed", ""), *rows])
-        print(f"{model.name} {'agrees' if ok else 'does not agree'} with {reference.name}.")
-    if not ok:
+        _print(model, facts)
+    if not facts["ok"]:
         raise typer.Exit(report.CHECK_FAILED)
+
+
+def _worst(standard: "Standard", found: Sequence["Arrays"], expected: Sequence["Arrays"]) -> list["Agreement"]:
+    """Of each output, over all the calls."""
+    pairs = list(zip(found, expected, strict=True))
+    results = ([standard.compare(name, mine[name], theirs[name]) for mine, theirs in pairs] for name in found[0])
+    return [max(each, key=lambda result: (not result.ok, result.error)) for each in results]
+
+
+def _search(model: Path, options: Keywords, calls: Sequence["Arrays"], standard: "Standard") -> dict[str, Any]:
+    from taut.cli import culprit
+    from taut.options import check
+
+    def describe(finding: culprit.Finding) -> dict[str, Any]:
+        fields = asdict(finding)
+        return fields.pop("result") | fields
+
+    try:
+        findings = culprit.find(model, check(**options), calls, standard)
+    except Exception as error:  # the verdict stands, even if a copy with more outputs cannot be made or run
+        return {"search_problem": str(error) or type(error).__name__}
+    first = culprit.first_wrong(findings)
+    return {"first_wrong_layer": first and describe(first), "layers": [*map(describe, findings)]}
+
+
+def _print(model: Path, facts: Mapping[str, Any]) -> None:
+    rows = [
+        (each["name"], *_measures(each), f"{each['allowed']:.2g}", "ok" if each["ok"] else "FAILED")
+        for each in facts["outputs"]
+    ]
+    report.print_table([("output", "cosine", "largest error", "allowed", ""), *rows])
+    if facts["least_cosine"] is not None:
+        print(f"A cosine of {facts['least_cosine']} will also do, as will one step of a quantised output.")
+    if rounding := facts["rounding"]:
+        before, after = (report.show_bytes(rounding[key]) for key in ("weight_bytes_without", "weight_bytes"))
+        verdict = "agrees" if rounding["ok_without"] else "does not agree"
+        print(f"\nRounding takes the weights from {before} to {after}. Without it, the model {verdict}. It costs:")
+        rows_of_costs = [(each["name"], *_measures(each), _share(each)) for each in rounding["outputs"]]
+        report.print_table([("output", "cosine", "largest error", "relative error"), *rows_of_costs])
+    if first := facts["first_wrong_layer"]:
+        fused = f", fused with {', '.join(map(repr, first['fused']))}" if first["fused"] else ""
+        when = f", in call {first['call']}" if facts["calls"] > 1 else ""
+        report.print_text(
+            f"\nThe first layer that goes wrong is {first['layer']!r} ({first['operator']}){fused}{when}."
+        )
+        start = max(facts["layers"].index(first) - 1, 0)
+        around = [
+            (report.shorten(each["layer"]), each["operator"], *_measures(each), _share(each), "ok" * each["ok"])
+            for each in facts["layers"][start : start + _LAYERS_SHOWN]
+        ]
+        report.print_table([("layer", "operator", "cosine", "largest error", "relative error", ""), *around])
+    elif not facts["ok"]:
+        reason = facts["search_problem"] or "every layer agrees once the results of layers are outputs too."
+        report.print_text(f"\nNo layer can be named: {reason}")
+    over = f" over {facts['calls']} calls" if facts["calls"] > 1 else ""
+    report.print_text(
+        f"\n{model.name} {'agrees' if facts['ok'] else 'does not agree'} with {facts['reference']}{over}."
+    )
+
+
+def _measures(result: Mapping[str, Any]) -> tuple[str, str]:
+    return ("", result["problem"]) if result["problem"] else (f"{result['cosine']:.6f}", f"{result['error']:.2g}")
+
+
+def _share(result: Mapping[str, Any]) -> str:
+    return "" if result["problem"] else f"{100 * result['relative_error']:.2g}%"

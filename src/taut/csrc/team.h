@@ -33,6 +33,13 @@ typedef struct {
     uint16_t step;
 } taut_thread;
 
+// A hook for profilers, which does nothing unless it is defined first. A thread meets it before each step that it takes
+// part in, and the first thread takes part in all. At the end of a call, that thread meets it once more with step -1.
+#ifndef TAUT_ON_STEP
+#define TAUT_ON_STEP(thread_index, step) ((void)0)
+#endif
+#define TAUT_AT(step) TAUT_ON_STEP(thread->index, step)
+
 // For a step that only one thread runs.
 #define TAUT_ALONE ((taut_thread){.count = 1})
 

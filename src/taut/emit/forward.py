@@ -57,6 +57,7 @@ class _Emitter:
         self.functions: dict[str, str] = {}  # from the text after a function's name to that name
         self.definitions: list[str] = []
         self.labels = count()
+        self.numbers = count()  # of kernels, as in plan/costs.py
 
     def emit(self, measured: Sequence[Symbol]) -> str:
         root = Block()
@@ -94,7 +95,7 @@ class _Emitter:
         for step in steps:
             match step:
                 case Kernel():
-                    block.add(self.call(step))
+                    block.add(f"TAUT_AT({next(self.numbers)}), {self.call(step)}")
                 case Require():
                     with block.open(f"if ({self.dim(step.non_negative)} < 0)") as failure:
                         failure.add(

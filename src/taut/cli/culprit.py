@@ -1,0 +1,63 @@
+"""Finds the first layer whose result differs from the reference's."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from taut import api, inspection
+from taut.cli import peer, probes
+from taut.cli.agreement import Agreement, Standard
+from taut.options import Options
+from taut.origin import Origin
+
+_AMPLE_STACK = 1 << 20  # the interface's frame grows with the number of outputs
+
+
+@dataclass(frozen=True)
+class Finding:
+    layer: str
+    operator: str
+    call: int  # counted from 1
+    result: Agreement
+    fused: tuple[str, ...] = ()  # the layers before it in its step, if it goes wrong only together with them
+
+
+def find(model: Path, options: Options, calls: Sequence[peer.Arrays], standard: Standard) -> list[Finding]:
+    """Every layer's result in the first call in which one is wrong, or else in the last call.
+
+    Making a result an output keeps it from being fused. If that cures the fault, only the ends of steps are probed.
+    """
+    findings = _probe(model, options, calls, standard, lambda _: True)
+    if first_wrong(findings):
+        return findings
+    steps = inspection.inspect(model, options, [array.shape for array in calls[0].values()]).steps
+    ends = {step.layers[-1]: step.layers[:-1] for step in steps if step.layers}
+    findings = _probe(model, options, calls, standard, ends.__contains__)
+    return [replace(finding, fused=ends.get(finding.layer, ())) for finding in findings]
+
+
+def first_wrong(findings: Sequence[Finding]) -> Finding | None:
+    return next((finding for finding in findings if not finding.result.ok), None)
+
+
+def _probe(
+    model: Path, options: Options, calls: Sequence[peer.Arrays], standard: Standard, wanted: Callable[[str], bool]
+) -> list[Finding]:
+    with tempfile.TemporaryDirectory(prefix="taut-") as folder:
+        copy = Path(folder, "probed").with_suffix(model.suffix)
+        probed = probes.expose(model, copy, wanted)
+        names = [port.name for port in Origin(copy).outputs]
+        roomy = options if len(names) < 32 else replace(options, max_stack=max(options.max_stack, _AMPLE_STACK))
+        compiled, reference = api.translate(copy, roomy), peer.for_model(copy, options)
+        findings: list[Finding] = []
+        for number, feeds in enumerate(calls, 1):
+            found, expected = compiled.run(feeds), reference.run(feeds)
+            findings = [
+                Finding(probe.layer, probe.operator, number, standard.compare(name, found[name], expected[name]))
+                for probe in probed
+                if (name := names[probe.place]) in found  # state shows in the layers that read it
+            ]
+            if first_wrong(findings):
+                break
+    return findings

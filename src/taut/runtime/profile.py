@@ -1,0 +1,57 @@
+"""Times each step of a project, through the hook that its `forward` has for that."""
+
+import ctypes
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taut import targets
+from taut.emit.project import Project
+from taut.errors import UnsupportedError
+from taut.options import Options
+from taut.runtime import toolchain
+from taut.runtime.executable import Executable
+
+_HOOK = Path(__file__).parent.parent / "csrc" / "profile.h"
+_ROUNDS = 9
+_IDLE_VISITS = 500
+
+
+@dataclass(frozen=True)
+class Profile:
+    """For each step, in one call."""
+
+    seconds: tuple[float, ...]
+    visits: tuple[float, ...]
+
+
+def measure(project: Project, options: Options, steps: int, arrays: Sequence[Any], seconds: float) -> Profile:
+    """Each time is the median of several rounds' means, less what reading the clock costs."""
+    if not targets.runs_here(targets.resolve(project.manifest.target)):
+        raise UnsupportedError(f"this processor cannot run {project.manifest.target!r}, so it cannot time its layers.")
+    main = f"{project.manifest.name}.c"
+    hooked = replace(project, sources=project.sources | {main: _HOOK.read_text("utf-8") + project.sources[main]})
+    library = toolchain.load_library(hooked, toolchain.find_compiler(options.cc, options.cflags))
+    executable = Executable(hooked, library, 1 if project.manifest.threads == 1 else options.threads)
+    tallies = np.zeros((steps + 1, 2), np.int64)
+    library.taut_profile_into(ctypes.c_void_p(tallies.ctypes.data))
+    executable.run(arrays)
+
+    rounds, marks = [], []
+    for _ in range(_ROUNDS):
+        tallies[:] = 0
+        library.taut_profile_idle(_IDLE_VISITS)
+        marks.append(tallies[0, 0] / _IDLE_VISITS)
+        tallies[:] = calls = 0
+        deadline = time.perf_counter() + seconds / _ROUNDS
+        while not calls or time.perf_counter() < deadline:
+            executable.run(arrays)
+            calls += 1
+        rounds.append(tallies[:steps] / calls)
+    nanoseconds, visits = np.median(rounds, axis=0).T
+    own = np.maximum(nanoseconds - visits * min(marks), 0)
+    return Profile(tuple((own / 1e9).tolist()), tuple(visits.tolist()))
