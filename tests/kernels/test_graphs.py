@@ -6,7 +6,7 @@ from support.c_kernels import TARGETS
 from support.edge_graphs import EDGES
 from support.requirements import require_program
 
-_FAMILIES = {"matmul": 8, "conv": 8, "pool": 3, "attention": 3, "tangle": 5}
+_FAMILIES = {"matmul": 8, "conv": 8, "pool": 3, "attention": 3, "tangle": 5, "epilogues": 1}
 # Each build draws other graphs, so that together they cover more.
 _BUILDS = [
     *((target, "cc", ()) for target in TARGETS),

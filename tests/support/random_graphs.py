@@ -183,3 +183,50 @@ class _Tangle:
     def move_product(self, a, b, axis):
         weights = _constant(self.chance, F32, (self.shape[1],) * 2) * self.shape[1] ** -0.5
         return a @ weights + b
+
+
+def epilogues(seed):
+    """Products whose results go through views and meet each other, constants and broadcasts of an input."""
+    rng = np.random.default_rng(seed)
+    rows = (6, 18, dims.bounded("rows", 1, 9))[seed % 3]
+
+    def pick(items):
+        return items[rng.integers(len(items))]
+
+    def weights(*shape):
+        return ir.constant(rng.standard_normal(shape) / 3, F32)
+
+    def viewed(x):
+        if rng.random() < 0.5:
+            return x.transpose(rng.permutation(x.rank).tolist())
+        axis = int(rng.integers(x.rank))
+        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        if isinstance(size, int) and size % 2 == 0 and x.rank < 5:
+            return x.reshape((*before, *pick([(2, size // 2), (size // 2, 2)]), *after))
+        return x.reshape((*before, size * after[0], *after[1:])) if after else x
+
+    def beside(x, made):
+        axis, kind = int(rng.integers(x.rank)), rng.integers(4)
+        if kind == 0:
+            return weights(*(size if isinstance(size, int) and rng.random() < 0.5 else 1 for size in x.shape))
+        other = pick([value for value in made if value.size == x.size]).reshape(x.shape)
+        return (other, ir.flip(other, axis), ir.reduce("max", other, [axis]))[kind - 1]
+
+    def body(x, side):
+        image = x.transpose((1, 0)).reshape((1, 24, rows, 1))
+        convolved = ir.conv(image, weights(24, 24, 3, 1), (1, 1), (1, 1), [(1, 1), (0, 0)])
+        made = [side, convolved, x @ weights(24, 24), x @ weights(24, 24)]
+        for _ in range(14):
+            value, choice = pick(made[-3:]), rng.random()
+            if choice < 0.35:
+                made.append(viewed(value))
+            elif choice < 0.45:
+                made.append(value.reshape((rows, 24)) @ weights(24, 24))
+            elif choice < 0.55:
+                made.append(ir.apply("tanh", value))
+            else:
+                operands = [value, beside(value, made)][:: pick([1, -1])]
+                made.append(ir.apply(pick(["add", "sub", "mul", "max"]), *operands))
+        return [made[-1], pick(made[1:-1])]
+
+    return module_of(body, (F32, (rows, 24)), (F32, (rows, 24)))

@@ -1,5 +1,6 @@
 """The `taut` command."""
 
+import io
 import json
 
 import numpy as np
@@ -30,6 +31,13 @@ def taut(tmp_path, monkeypatch, capsys):
         return (exit.value.code, *capsys.readouterr())
 
     return run
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(taut, monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr("sys.stdout", terminal)
+    assert taut("compile dense.onnx -o modèle --dim rows=2")[0] == 0
+    assert rb"Wrote mod\xe8le" in terminal.buffer.getvalue()
 
 
 def test_compile_needs_no_compiler_and_writes_a_project_that_runs(taut, monkeypatch):

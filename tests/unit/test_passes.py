@@ -22,6 +22,7 @@ _WEIGHTS = np.random.default_rng(0).standard_normal((40, 40)).astype(F32)
 @pytest.mark.parametrize("rewrite", [find_attention, hoist_maps, simplify, legalize, fuse])
 def test_a_pass_keeps_the_results(rewrite):
     families = (random_graphs.matmul, random_graphs.conv, random_graphs.pool, random_graphs.tangle)
+    families += (random_graphs.epilogues,)
     rng = np.random.default_rng(0)
     for module in [*(make() for make in EDGES.values()), *(family(seed) for family in families for seed in range(20))]:
         arrays = compiled.draw(rng, module, lambda symbol: symbol.high)

@@ -1,5 +1,6 @@
 """The `taut` command. Each subcommand has a file, and imports what is heavy only when it runs."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -38,6 +39,9 @@ def _taut(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names and generated text may hold characters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="taut")
     except Exception as error:

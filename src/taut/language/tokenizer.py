@@ -31,7 +31,7 @@ class Tokenizer:
     def template(self) -> ChatTemplate | None:
         source = self._settings.get("chat_template")
         if self._files.has("chat_template.jinja"):
-            source = self._files.read("chat_template.jinja").decode(errors="replace")
+            source = self._files.read("chat_template.jinja").decode("utf-8-sig", errors="replace")
         elif isinstance(source, list):
             named = (entry for entry in source if isinstance(entry, dict) and entry.get("name") == "default")
             source = next(named, {}).get("template")
