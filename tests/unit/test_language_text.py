@@ -44,6 +44,14 @@ def test_a_chat_that_cannot_be_rendered_says_why(tmp_path, template, messages, e
         Tokenizer(Folder(tmp_path)).encode_chat(messages)
 
 
+def test_files_saved_with_a_byte_order_mark_read_the_same(tmp_path):
+    oracle = checkpoints.write_tokenizer(tmp_path, save_jinja_files=True)
+    for path in tmp_path.iterdir():
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    expected = oracle.apply_chat_template(MESSAGES, add_generation_prompt=True, return_dict=False)
+    assert Tokenizer(Folder(tmp_path)).encode_chat(MESSAGES) == expected
+
+
 def test_streamed_pieces_end_on_whole_characters(tmp_path):
     checkpoints.write_tokenizer(tmp_path)
     tokenizer = Tokenizer(Folder(tmp_path))

@@ -1,5 +1,6 @@
 """Between text and token ids."""
 
+import codecs
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
@@ -17,7 +18,7 @@ class Tokenizer:
         self._files = files
         if not files.has("tokenizer.json"):
             raise ModelError(f"{files.path} has no tokenizer.json, which text needs. Save the model's tokenizer there.")
-        content = files.read("tokenizer.json")
+        content = files.read("tokenizer.json").removeprefix(codecs.BOM_UTF8)
         try:
             self._tokenizer = tokenizers.Tokenizer.from_buffer(content)
         except Exception as error:  # the library raises nothing narrower
