@@ -18,6 +18,7 @@ from taut.cli import main
 from taut.cli.agreement import Standard
 from taut.frontends.onnx import registry as onnx_registry
 from taut.frontends.tflite import importer as tflite_importer
+from taut.passes import fuse
 
 RANDOM = np.random.default_rng(0)
 HOSTILE = '</title></svg><script>alert(1)</script>"><img src=//x onerror=y>{{7*7}}\x1b[2J'
@@ -190,6 +191,30 @@ def test_verify_finds_a_fault_that_only_state_brings_out(taut, monkeypatch):
     assert taut("verify stream.onnx --state after=before --steps 1")[0] == 0
     first = taut("verify stream.onnx --state after=before --json")[1]["first_wrong_layer"]
     assert (first["layer"], first["call"]) == ("faulty", 2)
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_verify_blames_the_layer_that_writes_wrong_state_and_not_its_reader(taut, monkeypatch):
+    nodes = [make_node("Add", ["x", "before"], ["y"], "reader"), make_node("Abs", ["x"], ["after"], "writer")]
+    onnx.save(make_model(nodes, {"x": normal(32), "before": normal(32)}, ["y", "after"]), "stream.onnx")
+    monkeypatch.setitem(onnx_registry.OPERATORS, ("", "Abs"), lambda node, x: x * 2)
+    first = taut("verify stream.onnx --state after=before --json")[1]["first_wrong_layer"]
+    assert (first["layer"], first["call"]) == ("writer", 1)
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_verify_finds_a_fault_that_only_fusion_brings_out(taut, monkeypatch):
+    def enclose_wrongly(members, *rest):
+        for member in members:
+            if member.kind == "neg" and len(members) > 1:
+                member.attrs = {"function": "abs"}
+        return enclose(members, *rest)
+
+    enclose = fuse._enclose
+    monkeypatch.setattr(fuse, "_enclose", enclose_wrongly)
+    save_chain()
+    first = taut("verify chain.onnx --target generic --json")[1]["first_wrong_layer"]
+    assert (first["layer"], first["fused"]) == ("negate", ["wide"])
 
 
 @pytest.mark.usefixtures("empty_cache")

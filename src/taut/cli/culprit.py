@@ -46,7 +46,8 @@ def _probe(
 ) -> list[Finding]:
     with tempfile.TemporaryDirectory(prefix="taut-") as folder:
         copy = Path(folder, "probed").with_suffix(model.suffix)
-        probed = probes.expose(model, copy, wanted)
+        hidden = {place for place, port in enumerate(Origin(model).outputs) if port.name in options.state}
+        probed = probes.expose(model, copy, wanted, hidden)
         names = [port.name for port in Origin(copy).outputs]
         roomy = options if len(names) < 32 else replace(options, max_stack=max(options.max_stack, _AMPLE_STACK))
         compiled, reference = api.translate(copy, roomy), peer.for_model(copy, options)
@@ -55,8 +56,7 @@ def _probe(
             found, expected = compiled.run(feeds), reference.run(feeds)
             findings = [
                 Finding(probe.layer, probe.operator, number, standard.compare(name, found[name], expected[name]))
-                for probe in probed
-                if (name := names[probe.place]) in found  # state shows in the layers that read it
+                for probe, name in ((probe, names[probe.place]) for probe in probed)
             ]
             if first_wrong(findings):
                 break

@@ -1,8 +1,9 @@
 """Copies of a model that also give the results of its layers, for taut and the model's own runtime to run."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from taut.frontends import formats
@@ -21,12 +22,15 @@ class Probe:
     place: int  # among the copy's outputs
 
 
-def expose(model: Path, copy: Path, wanted: Callable[[str], bool]) -> list[Probe]:
-    """Writes `copy`, and gives its probes in running order. The model's own outputs are always among them."""
-    return (_expose_tflite if formats.of(model).frontend == "tflite" else _expose_onnx)(model, copy, wanted)
+def expose(model: Path, copy: Path, wanted: Callable[[str], bool], hidden: Container[int]) -> list[Probe]:
+    """Writes `copy`, and gives its probes in running order. The model's own outputs are always among them.
+
+    Those at the places in `hidden` feed the state, where nobody sees them, so the copy gives them twice.
+    """
+    return (_expose_tflite if formats.of(model).frontend == "tflite" else _expose_onnx)(model, copy, wanted, hidden)
 
 
-def _expose_onnx(path: Path, copy: Path, wanted: Callable[[str], bool]) -> list[Probe]:
+def _expose_onnx(path: Path, copy: Path, wanted: Callable[[str], bool], hidden: Container[int]) -> list[Probe]:
     import onnx
 
     from taut.frontends.onnx.files import ExternalData
@@ -35,6 +39,7 @@ def _expose_onnx(path: Path, copy: Path, wanted: Callable[[str], bool]) -> list[
     model = onnx.load(path, format="protobuf")
     graph = Parser(opset_versions(model.opset_import), ExternalData(None)).graph(model.graph)
     places = {name: place for place, name in enumerate(dict.fromkeys(graph.outputs))}
+    new_places = count(len(places))
     varying = set(graph.inputs) - {tensor.name for tensor in model.graph.initializer}
     not_tensors: set[str] = set()
     probes = []
@@ -46,15 +51,19 @@ def _expose_onnx(path: Path, copy: Path, wanted: Callable[[str], bool]) -> list[
             varying.update(node.outputs)
         for name in node.outputs:
             if name in varying and name in graph.last_readers and name not in not_tensors and wanted(node.name):
-                places[name] = len(places)
+                places[name] = next(new_places)
                 model.graph.output.add(name=name)
+            elif name in places and places[name] in hidden:
+                places[name], twin = next(new_places), f"{name} (as state)"
+                model.graph.node.add(op_type="Identity", input=[name], output=[twin])
+                model.graph.output.add(name=twin)
             if name in places:
                 probes.append(Probe(node.name, node.op_type, places[name]))
     onnx.save(model, copy, format="protobuf", save_as_external_data=True)
     return probes
 
 
-def _expose_tflite(path: Path, copy: Path, wanted: Callable[[str], bool]) -> list[Probe]:
+def _expose_tflite(path: Path, copy: Path, wanted: Callable[[str], bool], hidden: Container[int]) -> list[Probe]:
     import tflite
 
     from taut.frontends.tflite.parsing import parse
@@ -68,7 +77,7 @@ def _expose_tflite(path: Path, copy: Path, wanted: Callable[[str], bool]) -> lis
         for slot, tensor in enumerate(operator.outputs):
             index, layer = table.Operators(number).Outputs(slot), operator.outputs[0].name
             layer = layer or f"{operator.name}_{number}"
-            if index not in places and tensor.dtype is not None and wanted(layer):
+            if places[index] in hidden if index in places else tensor.dtype is not None and wanted(layer):
                 places[index] = len(outputs)
                 outputs.append(index)
             if index in places:
