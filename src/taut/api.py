@@ -36,6 +36,11 @@ def compile(
     name: str | None = None,
     cc: Command | None = None,
     cflags: str | Sequence[str] | None = None,
+    max_ram: int | None = None,
+    max_flash: int | None = None,
+    board: str | None = None,
+    weights_section: str | None = None,
+    arena_section: str | None = None,
 ) -> Model:
     """Compiles a model to C, builds that and loads it. The result is cached by content.
 
@@ -54,6 +59,11 @@ def compile(
         name: The prefix of every C symbol. By default it comes from the file's name.
         cc: The C compiler. By default it is $CC, or else the first of cc, gcc and clang.
         cflags: More flags for it.
+        max_ram: The most bytes that the workspace, the state and the stack may take together.
+        max_flash: The most bytes that the weights may take, with the code on a microcontroller.
+        board: The QEMU board that runs a cortex-m target. By default, the one with that very core.
+        weights_section: The linker section of the weights, on a cortex-m target.
+        arena_section: The linker section of a workspace that `NAME_DEFINE_WORKSPACE` defines there.
     """
     options = check(
         target=target,
@@ -69,6 +79,11 @@ def compile(
         name=name,
         cc=cc,
         cflags=cflags,
+        max_ram=max_ram,
+        max_flash=max_flash,
+        board=board,
+        weights_section=weights_section,
+        arena_section=arena_section,
     )
     compiled = translate(model, options)
     return compiled._build_if_runnable() if isinstance(compiled, ClosedModel) else compiled

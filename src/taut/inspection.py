@@ -1,21 +1,27 @@
-"""What a model takes, what stands in its way, and what each of its layers costs. No C is built."""
+"""What a model takes, what stands in its way, and what each of its layers costs.
+
+Only a microcontroller's C is built, to size it.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from taut import api
 from taut.emit.manifest import Tensor, parse_tensor
 from taut.emit.project import Project
-from taut.errors import TautError
+from taut.errors import LimitError, TautError
 from taut.frontends.source import Obstacle, ObstaclesError
+from taut.ir import Module
 from taut.model import ClosedModel, Memory
 from taut.options import Options
 from taut.origin import Origin, port_fields
 from taut.plan import costs
 from taut.plan.costs import Block, StepCost
-from taut.runtime import projects
+from taut.runtime import budgets, projects
+from taut.runtime.budgets import Footprint
 from taut.signature import Signature
 
 
@@ -54,6 +60,7 @@ class Inspection:
     steps: tuple[StepCost, ...] = ()
     blocks: tuple[Block, ...] = ()
     layers: tuple[Layer, ...] = ()
+    footprints: Mapping[str, Footprint] = field(default_factory=dict)  # on a microcontroller, by `compress`
 
     @property
     def total(self) -> Layer:
@@ -76,6 +83,9 @@ def inspect(model: Any, options: Options, given: Sequence[tuple[int, ...]] | Non
             given = signature.example_shapes()
         shapes = signature.closed_shapes() if given is None else signature.shapes_for(given)
         program, project = projects.translate(lambda: api.build_module(origin, signature, shapes), options)
+        budgets.enforce(project, options, lambda: program)
+        if options.target.core:
+            found = replace(found, footprints=_footprints(lambda: api.build_module(origin, signature, shapes), options))
     except TautError as error:
         return replace(found, problem=str(error))
 
@@ -93,6 +103,16 @@ def inspect(model: Any, options: Options, given: Sequence[tuple[int, ...]] | Non
         blocks=blocks,
         layers=tuple(_layer(name, own, steps) for name, own in numbers.items()),
     )
+
+
+def _footprints(build: Callable[[], Module], options: Options) -> dict[str, Footprint]:
+    """With plain weights and with compressed ones. A choice that does not fit `max_stack` is left out."""
+    footprints = {}
+    for compress in ("never", "always"):
+        with suppress(LimitError):
+            project = projects.translate(build, replace(options, compress=compress))[1]
+            footprints[compress] = budgets.footprint(project, options)
+    return footprints
 
 
 def _layer(name: str, numbers: Sequence[int], steps: Sequence[StepCost]) -> Layer:

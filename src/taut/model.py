@@ -14,10 +14,12 @@ from taut import targets
 from taut.emit import project as folders
 from taut.emit.manifest import Tensor
 from taut.emit.project import Project
-from taut.errors import InputError
+from taut.errors import InputError, OptionError
 from taut.options import Options
 from taut.runtime import runners, threads
 from taut.runtime.arrays import conform
+from taut.runtime.board import EmulatedBoard, Measurement
+from taut.runtime.calls import dims_of
 from taut.runtime.runners import Runner
 from taut.signature import NamedShape, Signature
 
@@ -73,12 +75,25 @@ class Model(ABC):
         """Puts the state back to its start."""
 
     @abstractmethod
-    def export(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the C project. It replaces an earlier export in `folder`, and leaves other files alone."""
+    def export(self, folder: str | os.PathLike[str], self_test: Mapping[str, Any] | None = None) -> None:
+        """Writes the C project. It replaces an earlier export in `folder`, and leaves other files alone.
+
+        For a microcontroller, `self_test` takes inputs by name, and adds a test of their outputs to run on the device.
+        """
 
     @abstractmethod
     def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
         """Takes one array for each input."""
+
+    @abstractmethod
+    def _closed_for(self, arrays: Sequence[Any]) -> "ClosedModel":
+        """The build that runs these inputs."""
+
+    def _measure_on_board(self, inputs: Mapping[str, Any]) -> Measurement | None:
+        """Runs once, if the target is a microcontroller."""
+        arrays = [conform(inputs[port.name], port.dtype, f"input {port.name!r}") for port in self.inputs]
+        runner = self._closed_for(arrays)._build()
+        return runner.measure(arrays)[1] if isinstance(runner, EmulatedBoard) else None
 
     def _wrong_names(self, inputs: object) -> InputError:
         names = list(self._input_names)
@@ -112,8 +127,19 @@ class ClosedModel(Model):
         if self._runner:
             self._runner.reset()
 
-    def export(self, folder: str | os.PathLike[str]) -> None:
-        folders.write(self._project, Path(folder))
+    def export(self, folder: str | os.PathLike[str], self_test: Mapping[str, Any] | None = None) -> None:
+        folders.write(self._project if self_test is None else self._with_self_test(self_test), Path(folder))
+
+    def _with_self_test(self, inputs: Mapping[str, Any]) -> Project:
+        from taut.emit.self_test import with_self_test
+
+        manifest = self._project.manifest
+        if not manifest.board:
+            raise OptionError(f"a self-test is for cortex-m targets, not {manifest.target!r}.")
+        outputs = ClosedModel(self._project, self._options).run(inputs)  # a model of its own, for a fresh state
+        arrays = [conform(inputs[port.name], port.dtype, f"input {port.name!r}") for port in self.inputs]
+        dims = dims_of(manifest, tuple(array.shape for array in arrays))
+        return with_self_test(self._project, dims, arrays, [*outputs.values()])
 
     def _build_if_runnable(self) -> "ClosedModel":
         """A model for another processor can still be exported, which needs no compiler."""
@@ -123,6 +149,9 @@ class ClosedModel(Model):
 
     def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
         return self._build().run(arrays)
+
+    def _closed_for(self, arrays: Sequence[Any]) -> "ClosedModel":
+        return self
 
     def _build(self) -> Runner:
         with self._building:
@@ -155,8 +184,8 @@ class OpenModel(Model):
                 self._latest[1].reset()
                 self._latest = None
 
-    def export(self, folder: str | os.PathLike[str]) -> None:
-        self._compile_for(self._signature.closed_shapes()).export(folder)
+    def export(self, folder: str | os.PathLike[str], self_test: Mapping[str, Any] | None = None) -> None:
+        self._compile_for(self._signature.closed_shapes()).export(folder, self_test)
 
     def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
         latest = self._latest
@@ -164,6 +193,9 @@ class OpenModel(Model):
             arrays = [conform(arrays[i], port.dtype, f"input {port.name!r}") for i, port in enumerate(self.inputs)]
             latest = self._switch_to([array.shape for array in arrays])
         return latest[1]._run(arrays)
+
+    def _closed_for(self, arrays: Sequence[Any]) -> ClosedModel:
+        return self._switch_to([array.shape for array in arrays])[1]
 
     def _switch_to(self, given: list[tuple[int, ...]]) -> tuple[list[tuple[int, ...]], ClosedModel]:
         shapes = self._signature.shapes_for(given)

@@ -2,12 +2,14 @@
 
 import operator
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from taut import targets
+from taut.boards import BOARDS
 from taut.emit import naming
 from taut.errors import OptionError
 from taut.runtime.threads import MOST_THREADS
@@ -35,6 +37,8 @@ class Options:
     name: str | None
     cc: tuple[str, ...]
     cflags: tuple[str, ...]
+    max_ram: int | None = None
+    max_flash: int | None = None
 
 
 def check(
@@ -52,13 +56,18 @@ def check(
     name: object = None,
     cc: object = None,
     cflags: object = None,
+    max_ram: object = None,
+    max_flash: object = None,
+    board: object = None,
+    weights_section: object = None,
+    arena_section: object = None,
 ) -> Options:
     """Checks all that can be checked without the model."""
     feeds = _mapping("state", state, "{'h_out': 'h_in'}")
     if not all(isinstance(fed, str) for fed in feeds.values()) or len(set(feeds.values())) < len(feeds):
         raise OptionError(f"state={state!r} must map each output's name to the name of a different input.")
     return Options(
-        target=targets.resolve(str(target)),
+        target=_on_board(targets.resolve(str(target)), board, weights_section, arena_section),
         threads=None if threads is None else _integer("threads", threads, 1, MOST_THREADS),
         shapes={key: _shape(key, shape) for key, shape in _mapping("shapes", shapes, "{'x': (1, 3, 48)}").items()},
         dims={key: _bounds(key, size) for key, size in _mapping("dims", dims, "{'seq': (1, 512)}").items()},
@@ -71,7 +80,34 @@ def check(
         name=None if name is None else naming.check(name),
         cc=_words("cc", cc),
         cflags=_words("cflags", cflags),
+        max_ram=None if max_ram is None else _integer("max_ram", max_ram, 0, 2**63 - 1),
+        max_flash=None if max_flash is None else _integer("max_flash", max_flash, 0, 2**63 - 1),
     )
+
+
+def _on_board(target: Target, board: object, weights_section: object, arena_section: object) -> Target:
+    if target.core is None:
+        if (board, weights_section, arena_section) != (None, None, None):
+            raise OptionError(
+                f"board, weights_section and arena_section are for cortex-m targets, not {target.name!r}."
+            )
+        return target
+    fitting = [each.name for each in BOARDS.values() if target.name.partition("+")[0] in each.runs]
+    core = replace(
+        target.core,
+        board=target.core.board if board is None else BOARDS[_choice(f"board for {target.name}", board, fitting)],
+        weights_section=_section("weights_section", weights_section),
+        arena_section=_section("arena_section", arena_section),
+    )
+    if core.weights_section and core.weights_section == core.arena_section:
+        raise OptionError("weights_section and arena_section must differ: one is constant and the other is not.")
+    return replace(target, core=core)
+
+
+def _section(option: str, value: object) -> str | None:
+    if value is None or (isinstance(value, str) and re.fullmatch(r"[.A-Za-z_][.\w]{0,127}", value, re.ASCII)):
+        return value
+    raise OptionError(f"{option} must be a section's name, of letters, digits, _ and dots, not {value!r}.")
 
 
 def _integer(what: str, value: Any, low: int, high: int) -> int:

@@ -1,8 +1,10 @@
 """The processors that taut writes code for. A target is data."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from taut import host
+from taut.boards import BOARDS, Core
 from taut.errors import OptionError
 
 
@@ -26,6 +28,7 @@ class Target:
     flags: tuple[str, ...] = ()  # that have gcc and clang write code for it
     compiler: Tool | None = None  # on a host of another architecture
     emulator: Tool | None = None  # on a host that cannot run it
+    core: Core | None = None  # of a microcontroller
     signed_activations: bool = False  # whether int8 weights meet int8, rather than uint8
     by_lane: bool = False  # whether a tile keeps a vector of terms for each row; see csrc/tile_by_lane.h
 
@@ -59,6 +62,25 @@ def _x86(name: str, lanes: int, accumulators: int, registers: int, features: tup
         architecture="x86_64",
         flags=tuple(f"-m{feature}" for feature in features),
         compiler=Tool(("x86_64-linux-gnu-gcc",), "gcc-x86-64-linux-gnu"),
+    )
+
+
+def _cortex_m(name: str, board: str, fpu: str | None, byte_dot: Literal["dsp", "helium"] | None) -> Target:
+    has_helium = byte_dot == "helium"
+    floats = ("-mfloat-abi=hard", f"-mfpu={fpu}") if fpu else ("-mfloat-abi=soft",)
+    return Target(
+        name,
+        "helium.h" if has_helium else "cortex_m.h",
+        lanes=4 if has_helium else 1,
+        accumulators=4 if has_helium or not fpu else 16,
+        registers=8 if has_helium or not fpu else 32,
+        extensions=() if not fpu else ("softfp",) if has_helium else ("softfp", "soft"),
+        architecture="cortex-m",
+        # The kernels need every register, and gcc's first scheduling pass would spill them.
+        flags=("-fomit-frame-pointer", "-fno-schedule-insns"),
+        compiler=Tool(("arm-none-eabi-gcc",), "gcc-arm-none-eabi libnewlib-arm-none-eabi"),
+        emulator=Tool(("qemu-system-arm",), "qemu-system-arm"),
+        core=Core((f"-mcpu={name}", "-mthumb", *floats), BOARDS[board], byte_dot),
     )
 
 
@@ -109,6 +131,11 @@ BASELINES = {
         replace(_x86("avx512", 16, 28, 32, _AVX512), extensions=("vnni", "vbmi2", "bf16")),
         _ARMV7,
         _AARCH64,
+        _cortex_m("cortex-m0plus", "microbit", None, None),
+        _cortex_m("cortex-m4", "mps2-an386", "fpv4-sp-d16", "dsp"),
+        _cortex_m("cortex-m7", "mps2-an500", "fpv5-sp-d16", "dsp"),
+        _cortex_m("cortex-m33", "mps2-an505", "fpv5-sp-d16", "dsp"),
+        _cortex_m("cortex-m55", "mps3-an547", "auto", "helium"),
     )
 }
 
@@ -141,6 +168,9 @@ def runs_here(target: Target) -> bool:
 
 
 def _extend(target: Target, extensions: list[str]) -> Target:
+    if target.core:
+        core = target.core.with_float_abi(extensions[-1]) if extensions else target.core
+        return replace(target, name="+".join([target.name, *extensions[-1:]]), core=core)
     if target.architecture == "aarch64" and extensions:
         added, flags = extensions, ["+".join(["-march=armv8.2-a", *extensions])]
     else:

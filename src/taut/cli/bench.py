@@ -4,13 +4,16 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from taut.cli import report, timing
 from taut.cli.model_options import InputFiles, Keywords, ModelOrExport, Seed, open_model, with_model_options
 from taut.errors import OptionError
+
+if TYPE_CHECKING:
+    from taut.runtime.board import Measurement
 
 
 @with_model_options
@@ -25,7 +28,7 @@ def bench(
     seed: Seed = 0,
     as_json: report.AsJson = False,
 ) -> None:
-    """Time a model as Python calls it, on given or random inputs."""
+    """Time a model as Python calls it, on given or random inputs. On an emulated board, count instructions."""
     import numpy as np
 
     from taut.cli import peer, samples
@@ -37,6 +40,11 @@ def bench(
     with report.working(f"Compiling {model.name}"):
         compiled = open_model(model, options)
         feeds = samples.given_or_random(compiled, inputs, np.random.default_rng(seed))
+        if measurement := compiled._measure_on_board(feeds):
+            if compare:
+                raise OptionError("--compare times a peer on this machine, and an emulator's time means nothing.")
+            _report_instructions(measurement, as_json)
+            return
         compiled.run(feeds)
         contenders: dict[str, Callable[[], object]] = {"taut": partial(compiled.run, feeds)}
         if compare:
@@ -109,3 +117,11 @@ def _print_layers(layers: Sequence[Mapping[str, Any]]) -> None:
     total = ("total, in C", report.show_seconds(sum(layer["ms"] for layer in layers) / 1e3), "", "", "")
     report.print_table([("layer", "time", "share", "turns", "computes"), *rows, total], right=(1, 2, 3))
     print()
+
+
+def _report_instructions(measurement: "Measurement", as_json: bool) -> None:
+    if as_json:
+        report.print_json({"instructions": measurement.instructions, "stack_bytes": measurement.stack_bytes})
+        return
+    print(f"{measurement.instructions:,} instructions and {measurement.stack_bytes:,} bytes of stack in one call.")
+    print("They were counted on an emulated board, whose time means nothing. Instructions are not cycles.")

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -24,12 +24,13 @@ def compile(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the C project goes.")],
     options: Keywords,
     context: Context = None,
+    self_test: Annotated[bool, typer.Option("--self-test", help="Add a known-answer test for a cortex-m.")] = False,
     as_json: report.AsJson = False,
 ) -> None:
     """Write a model as a C project. Then run `make` in it."""
     with report.working(f"Compiling {Path(model).name}"):
         compiled = _translate(model, context, options)
-        compiled.export(output)
+        compiled.export(output, _random_inputs(compiled) if self_test else None)
 
     sizes = asdict(compiled.memory)
     ports = {"inputs": compiled.inputs, "outputs": compiled.outputs}
@@ -40,6 +41,14 @@ def compile(
     report.print_ports(compiled.inputs, compiled.outputs)
     print(", ".join(f"{part} {report.show_bytes(size)}" for part, size in sizes.items()))
     print(f"Wrote {output}. Run `make` there to build the library and its example.")
+
+
+def _random_inputs(compiled: "Model") -> dict[str, Any]:
+    import numpy as np
+
+    from taut.cli import samples
+
+    return samples.given_or_random(compiled, None, np.random.default_rng(0))
 
 
 def _translate(model: str, context: int | None, options: Keywords) -> "Model":

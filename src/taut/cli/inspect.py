@@ -1,10 +1,12 @@
 """`taut inspect`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from taut.cli import report
 from taut.cli.model_options import Keywords, ModelPath, with_model_options
+from taut.errors import TautError
 
 if TYPE_CHECKING:
     from taut.inspection import Inspection, Layer
@@ -18,14 +20,54 @@ def inspect(model: ModelPath, options: Keywords, html: report.Html = None, as_js
 
     with report.working(f"Inspecting {model.name}"):
         found = inspection.inspect(model, check(**options))
+        trade = {
+            compress: asdict(taken)
+            | {
+                "flash": taken.flash,
+                "ram": taken.ram,
+                "instructions": _instructions(model, options | {"compress": compress}),
+            }
+            for compress, taken in found.footprints.items()
+        }
+    chosen = trade.get("always" if options.get("compress") == "always" else "never", {})
     if html:
         from taut.cli import page
 
         page.write(html, model, found)
     if as_json:
-        report.print_json(_as_json(found))
+        on_board = {part: chosen[part] for part in ("flash", "ram", "stack")} | {"compress": trade} if chosen else {}
+        report.print_json(_as_json(found) | on_board)
     else:
         _print(found)
+        _print_trade(trade)
+
+
+def _instructions(model: Path, options: Keywords) -> int | None:
+    """Of one call on random inputs, if the tools to run it are here and the board holds it."""
+    import numpy as np
+
+    from taut import api
+    from taut.cli import samples
+
+    try:
+        compiled = api.compile(model, **options | {"max_ram": None, "max_flash": None})
+        measurement = compiled._measure_on_board(samples.given_or_random(compiled, None, np.random.default_rng(0)))
+    except TautError:
+        return None
+    return measurement.instructions if measurement else None
+
+
+def _print_trade(trade: dict[str, dict[str, Any]]) -> None:
+    if not trade:
+        return
+    parts = ("flash", "weights", "code", "ram", "workspace", "state", "stack", "instructions")
+    rows = [
+        (compress, *("?" if taken[part] is None else f"{taken[part]:,}" for part in parts))
+        for compress, taken in trade.items()
+    ]
+    print()
+    report.print_table([("compress", *(part.replace("ram", "RAM") for part in parts)), *rows], right=range(1, 9))
+    print("In bytes. Flash is weights and code; RAM is workspace, state and stack. Inputs and outputs are extra.")
 
 
 def _as_json(found: "Inspection") -> dict[str, Any]:

@@ -46,6 +46,11 @@ def _keywords(
     name: Annotated[str | None, _flag("The prefix of every C symbol. By default, from the file's name.")] = None,
     cc: Annotated[str | None, _flag("The C compiler that builds the model to run here.")] = None,
     cflags: Annotated[str | None, _flag("More flags for that compiler.")] = None,
+    max_ram: Annotated[int | None, _flag("The most for workspace, state and stack together.", "BYTES")] = None,
+    max_flash: Annotated[int | None, _flag("The most for weights and a microcontroller's code.", "BYTES")] = None,
+    board: Annotated[str | None, _flag("The QEMU board that runs a cortex-m target.")] = None,
+    weights_section: Annotated[str | None, _flag("The linker section of a cortex-m target's weights.")] = None,
+    arena_section: Annotated[str | None, _flag("The linker section of its workspace.")] = None,
 ) -> Keywords:
     keywords = {
         "target": target,
@@ -61,6 +66,11 @@ def _keywords(
         "name": name,
         "cc": cc,
         "cflags": cflags,
+        "max_ram": max_ram,
+        "max_flash": max_flash,
+        "board": board,
+        "weights_section": weights_section,
+        "arena_section": arena_section,
     }
     return {key: value for key, value in keywords.items() if value is not None}
 

@@ -44,6 +44,18 @@ TAUT_INLINE taut_start taut_tile_start(taut_cut cut, ptrdiff_t index) {
     return (taut_start){cut.extent % cut.size ? taut_min(own, cut.extent - cut.size) : own, own};
 }
 
+TAUT_INLINE taut_start taut_start_at(taut_cut cut, ptrdiff_t own) {
+    return (taut_start){cut.extent % cut.size ? taut_min(own, cut.extent - cut.size) : own, own};
+}
+
+// For one thread with no cache to block for: every tile along one axis, in order or from the last.
+#define TAUT_EACH_START(start, cut)                                            \
+    TAUT_NO_UNROLL for (start = taut_start_at(cut, 0); start.own < cut.extent; \
+                        start = taut_start_at(cut, start.own + cut.size))
+#define TAUT_EACH_START_BACKWARDS(start, cut)                                                   \
+    TAUT_NO_UNROLL for (start = taut_tile_start(cut, taut_tile_count(cut) - 1); start.own >= 0; \
+                        start = taut_start_at(cut, start.own - cut.size))
+
 TAUT_INLINE bool taut_shares_evenly(const taut_thread *thread, ptrdiff_t items) {
     return items >= 16 * thread->count || items % thread->count == 0;
 }

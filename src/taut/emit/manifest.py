@@ -43,6 +43,7 @@ class Manifest:
     scratch_bytes: int  # for each thread
     stack_bytes: int
     sources: tuple[str, ...]  # every file but the weights and the manifest
+    board: str | None = None  # that the example and its linker script are for
 
     @property
     def weights_file(self) -> str:

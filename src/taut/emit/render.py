@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -26,7 +27,8 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
     """Weights that are not linked, on request or because of their size, stay in a file that a loader maps."""
     interface = Interface(program)
     weights = weights_file.wrap(program.weights)
-    linked = link_weights and weights.image.size <= LARGEST_LINKED_WEIGHTS
+    core = program.target.core
+    linked = bool(core) or (link_weights and weights.image.size <= LARGEST_LINKED_WEIGHTS)
     threads = threads if program.parallel else 1
     flags = (*REQUIRED_FLAGS, *program.target.flags)
     stack_bytes = program.stack_bytes + stack_allowance(program.inputs, program.outputs)
@@ -48,10 +50,17 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
         "alignment": ALIGNMENT,
         "stack_bytes": stack_bytes,
         "flags": flags,
+        "board": core and core.board,
+        "weights_section": (core and core.weights_section) or f".rodata.{name}_weights",
+        "arena_section": (core and core.arena_section) or f".bss.{name}_workspace",
     }
     templates = ["NAME.h", "NAME.c", *(["NAME_weights.c"] if linked else ["NAME_loader.h", "NAME_loader.c"])]
     templates += ["example.c", "Makefile", "CMakeLists.txt", "LICENSE.0BSD"]
-    sources = {path.replace("NAME", name): _templates().get_template(f"{path}.j2").render(facts) for path in templates}
+    sources = {path.replace("NAME", name): fill(path, facts) for path in templates}
+    if core:
+        own = {path: f"board_{path}" for path in ("example.c", "Makefile", "CMakeLists.txt")} | {"board.ld": "board.ld"}
+        sources |= {path: fill(template, facts) for path, template in own.items()}
+        sources["taut/board/board.c"] = (_CSRC / "board" / "board.c").read_text("utf-8")
     sources |= _included_headers(sources)
     manifest = Manifest(
         name=name,
@@ -69,8 +78,13 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
         scratch_bytes=int(program.scratch_bytes),
         stack_bytes=int(stack_bytes),
         sources=tuple(sources),
+        board=core.board.name if core else None,
     )
     return Project(manifest, sources, weights)
+
+
+def fill(template: str, facts: Mapping[str, object]) -> str:
+    return _templates().get_template(f"{template}.j2").render(facts)
 
 
 def _included_headers(sources: dict[str, str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from taut.emit import scalar_ops, text, vector_ops
 from taut.emit.function import Block, Function
+from taut.emit.shortcuts import find_shortcut
 from taut.ir import dims
 from taut.ir.dtypes import BOOL, DType
 from taut.plan.access import Access
@@ -82,6 +83,8 @@ class TermWriter:
 
     def _expression(self, term: Term, block: Block) -> str:
         vector = self.is_vector(term)
+        if vector and self.function.target.core and (shortcut := find_shortcut(term)):
+            return f"{shortcut[0]}({', '.join(self.value(operand, block, True) for operand in shortcut[1])})"
         if term.kind == "apply":
             values = [self.value(operand, block, vector) for operand in term.operands]
             types = (term.operands[-1].dtype, term.dtype)

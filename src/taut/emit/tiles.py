@@ -1,7 +1,7 @@
 """The C for a tiled step: a loop over csrc/grid.h, a tile of sums, and the element-wise work on each sum."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from taut.emit.function import Block, Function, braces, struct_lines, unravel
 from taut.emit.terms import TermWriter
@@ -17,7 +17,12 @@ _LONGEST_UNROLLED_FINISH = 12
 
 def write_tiled(function: Function, step: Tiled) -> None:
     function.headers |= {"grid.h", "functions.h", "tile.h" if step.function == "dot" else "window.h"}
-    if step.code:
+    if step.byte_dot:
+        function.headers.add(f"cortex_m/{step.byte_dot}_dot.h")
+    if step.code and function.target.core:
+        function.headers.add("cortex_m/coded_dot.h")
+        function.body.add(f"static const taut_code code = {step.code.c_code};")
+    elif step.code:
         function.headers.add("codec/strips.h")
         scratch = "scratch" if step.scratch_bytes else "NULL"
         function.body.add(f"const taut_code code = {step.code.c_code};")
@@ -53,15 +58,34 @@ def _write_grid(function: Function, step: Tiled, tile: Tile, block: Block) -> No
         *struct_lines(
             "taut_grid grid", grid | {"block": tile.block, "share_columns": step.share_columns, "steals": step.steals}
         ),
-        f"taut_walk walk = taut_start_walk(&grid, {function.thread});",
     )
-    header = f"for (taut_tile tile; taut_next_tile(&grid, {function.thread}, &walk, &tile);)"
-    with block.open(header, *range(len(outer))) as each:
+    with _each_tile(function, step, block) as each:
         indices = [f"i{axis}" for axis in range(len(outer))]
         coordinates = unravel(function, "tile.outer", outer)
         each.add(*(f"const ptrdiff_t {index} = {value};" for index, value in zip(indices, coordinates, strict=True)))
         each.add(f"taut_sum sums[{tile.sums}];", _call(function, step, tile, indices))
         _write_finish(function, step, tile, indices, each)
+
+
+@contextmanager
+def _each_tile(function: Function, step: Tiled, block: Block) -> Iterator[Block]:
+    if function.target.core:
+        # plan/trailing.py relies on this order.
+        block.add("taut_tile tile;")
+        outer = (
+            "grid.outer - 1; tile.outer >= 0; tile.outer--"
+            if step.backwards
+            else "0; tile.outer < grid.outer; tile.outer++"
+        )
+        rows = [f"TAUT_EACH_START{'_BACKWARDS' * step.backwards}(tile.{axis}, grid.{axis})" for axis in "yx"]
+        headers = [f"for (tile.outer = {outer})", *rows, "TAUT_EACH_START(tile.n, grid.n)"]
+    else:
+        block.add(f"taut_walk walk = taut_start_walk(&grid, {function.thread});")
+        headers = [f"for (taut_tile tile; taut_next_tile(&grid, {function.thread}, &walk, &tile);)"]
+    with ExitStack() as loops:
+        for header in headers[:-1]:
+            block = loops.enter_context(block.open(header))
+        yield loops.enter_context(block.open(headers[-1], *range(len(step.out.shape) - 3)))
 
 
 def _kernel_fields(function: Function, step: Tiled, tile: Tile) -> dict[str, object]:
@@ -89,6 +113,12 @@ def _call(function: Function, step: Tiled, tile: Tile, outer: list[str]) -> str:
         " + ".join([function.pointer(name, source), *function.offset(source.strides, corner)])
         for name, source in zip("ab", step.sources, strict=False)
     )
+    if step.code and function.target.core:
+        return f"taut_streaming_dot(&kernel, &code, {a}, b, tile.n.at, sums);"
+    if step.byte_dot == "helium":
+        return f"taut_helium_dot(&kernel, {a}, {weights[0]} + tile.n.at / 4 * kernel.panel_stride, sums);"
+    if step.byte_dot == "dsp":
+        return f"taut_dsp_dot(&kernel, {a}, taut_columns(&kernel, {weights[0]}, tile.n.at), sums);"
     if tile.decodes:
         return f"taut_decoding_dot(&kernel, &code, &weights, {a}, tile.n.at, sums);"
     if step.code:
@@ -116,12 +146,19 @@ def _write_finish(function: Function, step: Tiled, tile: Tile, outer: list[str],
     if columns % lanes != 0:
         writer.lanes = f"{function.dim(columns)} - ({at['n']})"
     overlaps = [f"{at[n]} < tile.{n}.own" * (e % span != 0) for n, e, span in zip("yxn", extents, spans, strict=True)]
+    if function.target.core:
+        # Only the first few rows of a tile can be its neighbour's, which spares the others the test.
+        for axis, (name, extent, span) in enumerate(zip("yx", extents, spans, strict=False)):
+            if overlaps[axis] and isinstance(extent, int):
+                overlaps[axis] = f"({name} < {-extent % span} && {overlaps[axis]})"
     beyond = f"{at['n']} >= {function.dim(columns)}" * (extents[2] != dims.ceil_div(columns, lanes) * lanes)
 
     strided = sum(access.strides[-1] not in (0, 1) for access in (step.out, *step.operands))
     unrolled = sum(term.cost for term in terms) + strided * lanes <= _LONGEST_UNROLLED_FINISH or tile.rows == 1
     total = next(term for term in terms if term.kind == "sum")
     member = "f" if total.dtype == F32 else "i"
+
+    in_memory = bool(function.target.core and step.code)
 
     @contextmanager
     def each_row(parent: Block, header: str) -> Iterator[Block]:
@@ -133,7 +170,10 @@ def _write_finish(function: Function, step: Tiled, tile: Tile, outer: list[str],
 
     @contextmanager
     def each_vector(parent: Block) -> Iterator[Block]:
-        with parent.open(f"TAUT_EACH(v, {tile.vectors})", rank - 1) as vector:
+        header = (
+            f"TAUT_NO_UNROLL for (int v = 0; v < {tile.vectors}; v++)" if in_memory else f"TAUT_EACH(v, {tile.vectors})"
+        )
+        with parent.open(header, rank - 1) as vector:
             vector.add(*["const ptrdiff_t n = v * TAUT_LANES;"] * bool(within["n"]))
             _skip_if(vector, overlaps[2], beyond)
             yield vector
@@ -142,13 +182,20 @@ def _write_finish(function: Function, step: Tiled, tile: Tile, outer: list[str],
         innermost.names[total] = f"{sums}[row * {tile.vectors} + v].{member}"
         writer.store(step.out, step.result, innermost, True)
 
+    rows = f"TAUT_NO_UNROLL for (unsigned row = 0; row < {tile.rows}; row++)"
+    if function.target.core:
+        with (
+            each_vector(block) as vector,
+            each_row(vector, rows if in_memory else f"TAUT_EACH(row, {tile.rows})") as row,
+        ):
+            finish(row, "sums")
+        return
     if unrolled:
         with each_row(block, f"TAUT_EACH(row, {tile.rows})") as row, each_vector(row) as vector:
             finish(vector, "sums")
         return
     # With the rows innermost, what depends on the column alone is worked out once.
     block.add(f"taut_sum spilled[{tile.sums}];", f"TAUT_EACH(i, {tile.sums}) spilled[i].{member} = sums[i].{member};")
-    rows = f"TAUT_NO_UNROLL for (unsigned row = 0; row < {tile.rows}; row++)"
     with each_vector(block) as vector, each_row(vector, rows) as row:
         finish(row, "spilled")
 

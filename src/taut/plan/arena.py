@@ -3,7 +3,7 @@
 import heapq
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 ALIGNMENT = 64
@@ -42,18 +42,21 @@ _PROMOTIONS = 12
 _MOST_STEPS = 2_000_000
 
 
-def pack(requests: Sequence[Request]) -> tuple[list[int], int]:
-    """An offset for each request, and the size of the whole."""
+def pack(requests: Sequence[Request], leads: Mapping[tuple[int, int], int] | None = None) -> tuple[list[int], int]:
+    """An offset for each request, and the size of the whole.
+
+    The two requests of a pair in `leads` may overlap, if the second starts that many bytes after the first, or more.
+    """
     requests = [request._replace(nbytes=align(request.nbytes)) for request in requests]
     promotions = min(_PROMOTIONS, _MOST_STEPS // (len(_ORDERS) * _count_pairs(requests) + 1))
     if not promotions:
         return _pack_in_one_sweep(requests)
-    neighbours, floor = _neighbours(requests), peak_bytes(requests)
+    neighbours, floor = _neighbours(requests), 0 if leads else peak_bytes(requests)
     best: tuple[list[int], int] | None = None
     for key in _ORDERS:
         order = sorted(range(len(requests)), key=lambda i: key(requests[i]))
         for _ in range(promotions):
-            offsets = _first_fit(requests, neighbours, order)
+            offsets = _first_fit(requests, neighbours, order, leads or {})
             ends = [offset + request.nbytes for offset, request in zip(offsets, requests, strict=True)]
             if best is None or max(ends, default=0) < best[1]:
                 best = offsets, max(ends, default=0)
@@ -99,13 +102,24 @@ def _neighbours(requests: Sequence[Request]) -> list[list[int]]:
     return neighbours
 
 
-def _first_fit(requests: Sequence[Request], neighbours: Sequence[Sequence[int]], order: Sequence[int]) -> list[int]:
+def _first_fit(
+    requests: Sequence[Request],
+    neighbours: Sequence[Sequence[int]],
+    order: Sequence[int],
+    leads: Mapping[tuple[int, int], int],
+) -> list[int]:
+    def clearance(lower: int, upper: int) -> int:
+        """How far above the start of one request another must start."""
+        nbytes = requests[lower].nbytes
+        return min(align(leads[lower, upper]), nbytes) if (lower, upper) in leads else nbytes
+
     offsets = [-1] * len(requests)
     for i in order:
         offset = 0
-        for start, nbytes in sorted((offsets[n], requests[n].nbytes) for n in neighbours[i] if offsets[n] >= 0):
-            if start - offset >= requests[i].nbytes:
+        placed = (n for n in neighbours[i] if offsets[n] >= 0)
+        for below, above in sorted((offsets[n] - clearance(i, n), offsets[n] + clearance(n, i)) for n in placed):
+            if offset <= below:
                 break
-            offset = max(offset, start + nbytes)
+            offset = max(offset, above)
         offsets[i] = offset
     return offsets

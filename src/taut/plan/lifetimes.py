@@ -18,6 +18,7 @@ class Tenant:
     first: int
     last: int
     home: Buffer | None = None  # the state or the output that they live in, if not the arena
+    maker: Kernel | None = None  # the step at `first`
 
     @property
     def nbytes(self) -> int:
@@ -60,6 +61,8 @@ def find_tenants(steps: list[Step], write_backs: Sequence[Kernel]) -> list[Tenan
             join(tenants[home], staged)
 
     _drop_idle_copies(steps, tenants)
+    for tenant in tenants.values():
+        tenant.maker = timeline.kernels.get(tenant.first)
     return list(dict.fromkeys(tenants.values()))
 
 

@@ -17,6 +17,8 @@ _FRAME_BYTES = 384
 _OPERAND_BYTES = 48
 _MOST_TEMPORARIES = 12  # vectors, in one function
 _ROOM_FOR_AN_EPILOGUE = 640
+_MICRO_FRAME_BYTES = 192
+_MOST_MICRO_TEMPORARIES = 32
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Machine:
     max_stack: int  # for one kernel
 
     def worth_sharing(self, cycles: float) -> bool:
-        return self.threads != 1 and cycles >= _SHARED_STEP_CYCLES
+        return self.threads != 1 and not self.target.core and cycles >= _SHARED_STEP_CYCLES
 
     def worth_a_team(self, shared_cycles: float) -> bool:
         return shared_cycles >= _SHARED_CALL_CYCLES
@@ -38,6 +40,12 @@ class Machine:
 
     def frame_bytes(self, terms: Sequence[Term], operands: int, sums: int = 0) -> int:
         """A bound on a kernel's stack frame, if the compiler were to keep every sum and temporary there."""
+        if self.target.core:
+            # Few registers leave a compiler no reason to have many temporaries alive.
+            vectors = (
+                sums + min(sum(min(term.cost, _MOST_TEMPORARIES) for term in terms), _MOST_MICRO_TEMPORARIES) + operands
+            )
+            return _MICRO_FRAME_BYTES + 8 * operands + vectors * self.target.lanes * 4
         vectors = sums + sum(min(term.cost, _MOST_TEMPORARIES) for term in terms) + operands
         return _FRAME_BYTES + _OPERAND_BYTES * operands + vectors * max(self.target.lanes * 4, 8)
 

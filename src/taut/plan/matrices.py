@@ -10,7 +10,7 @@ from taut.ir.dtypes import BF16, F16, F32, I8, U8
 from taut.plan.access import Access, stored
 from taut.targets import Target
 from taut.weights import encoder
-from taut.weights.encodings import Encoding, encoding_for
+from taut.weights.encodings import HELIUM_BYTES, Encoding, encoding_for
 from taut.weights.format import Info
 
 FEW_ROWS = 4  # up to this many, a product waits on memory and decodes in registers
@@ -28,10 +28,11 @@ class Matrix:
 class Matrices:
     def __init__(self, graph: Graph, compress: str, target: Target, has_state: bool) -> None:
         products = [node for node in _nodes(graph) if node.op in ("matmul", "conv") and node.inputs[1].data is not None]
-        self._rare_escapes = target.lanes > 1 and not target.expands_bytes
+        self._rare_escapes = target.lanes > 1 and not target.core and not target.expands_bytes
+        self._has_helium = bool(target.core and target.core.byte_dot == "helium")
         self._always = compress == "always"
         self._compressed = set(products) if self._always else set()
-        if compress == "auto" and target.lanes > 1:
+        if compress == "auto" and target.lanes > 1 and not target.core:
             # A model with state is mostly run on its shortest input, as a language model is.
             usual = dims.lower if has_state else dims.upper
             waiting = [node for node in products if usual(_rows(node)) <= FEW_ROWS]
@@ -49,7 +50,7 @@ class Matrices:
     def for_table(self, table: np.ndarray) -> Matrix | None:
         """An embedding table as the columns of a matrix, if it is compressed or tied to a product."""
         reader = self._readers.get(_sample(table.T))
-        if reader and _same_bits(_weights(reader), table.T):
+        if reader and not (self._has_helium and table.dtype == I8) and _same_bits(_weights(reader), table.T):
             encoding = encoding_for(reader.inputs[0].dtype, table.dtype)
             return self.for_product(reader, _weights(reader), encoding, table.shape[1])
         if not self._always or table.dtype not in (F32, BF16, F16, I8, U8):
@@ -61,6 +62,7 @@ class Matrices:
 
     def _store(self, matrices: np.ndarray, encoding: Encoding, run: int, compress: bool) -> Matrix:
         if not compress or matrices.nbytes < _SMALLEST_BYTES:
+            encoding = HELIUM_BYTES if self._has_helium and encoding.name == "U8_I8" else encoding
             panels = encoding.pack(matrices, run)
             return Matrix(stored(panels, matrices.size), encoding, int(np.prod(panels.shape[matrices.ndim - 1 :])))
         key = (_identity(matrices), encoding, run)

@@ -16,6 +16,7 @@ from taut.plan.lower import Context, lower
 from taut.plan.machine import Machine
 from taut.plan.matrices import Matrices
 from taut.plan.steps import Kernel, Require, Step, Tiled, flatten
+from taut.plan.trailing import find_leads
 from taut.targets import Target
 from taut.weights.blob import Blob
 
@@ -39,7 +40,8 @@ class Plan:
 
 def machine_for(graph: Graph, target: Target, threads: int | None, max_stack: int) -> Machine:
     chosen = dims.symbols(*(size for value in graph.inputs for size in value.shape))
-    return Machine(target, threads, max_stack - _FORWARD_BYTES - 8 * (len(chosen) + _count_symbols(graph)))
+    forward_bytes = _FORWARD_BYTES // (2 if target.core else 1)
+    return Machine(target, threads, max_stack - forward_bytes - 8 * (len(chosen) + _count_symbols(graph)))
 
 
 def make_plan(module: Module, target: Target, threads: int | None, max_stack: int, compress: str) -> Plan:
@@ -100,7 +102,7 @@ def _place_tensors(steps: list[Step], context: Context) -> tuple[int, int]:
     tenants = find_tenants(steps, context.write_backs)
     in_arena = [tenant for tenant in tenants if not tenant.home]
     requests = [arena.Request(tenant.nbytes, tenant.first, tenant.last) for tenant in in_arena]
-    offsets, arena_bytes = arena.pack(requests)
+    offsets, arena_bytes = arena.pack(requests, find_leads(in_arena) if context.machine.target.core else None)
     offset_of = dict(zip(in_arena, offsets, strict=True))
     for tenant in tenants:
         home = tenant.home or Buffer(tenant.buffers[0].dtype, tenant.nbytes, "workspace", offset_of[tenant])

@@ -11,6 +11,7 @@ from taut.ir.dtypes import F32
 from taut.plan.access import Access, channels_last, merge_axes, regroup
 from taut.plan.machine import Machine
 from taut.plan.matrices import Matrices
+from taut.plan.micro_tiling import choose_micro_tiles
 from taut.plan.steps import Tiled, TileFunction
 from taut.plan.terms import Formula, Term
 from taut.plan.tiling import choose_tiles, count_tiles
@@ -76,7 +77,7 @@ def plan_product(
     else:
         product = _sliding(node, a, inputs[1] if node.op == "conv" else None, results)
     step = _tiled(matrices, node, product, result)
-    choose_tiles(machine, step)
+    (choose_micro_tiles if machine.target.core else choose_tiles)(machine, step)
     if count_tiles(machine, step, step.tiles[0]) > _MOST_TILES:
         raise LimitError(
             f"layer {node.layer!r} has more than {_MOST_TILES:,} tiles at its largest dimensions. Bound them lower."

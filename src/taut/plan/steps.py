@@ -119,6 +119,8 @@ class Tiled(Kernel):
     code: Info | None = None  # `b` is a compressed blob, and the strides are those of a strip once unpacked
     tiles: Sequence[Tile] = ()  # the first that fits the run-time sizes is used
     share_columns: bool = False
+    backwards: bool = False  # the last row of tiles first, so that a larger output can grow over its input
+    byte_dot: str | None = None  # a microcontroller's own kernel, in the place of tile.h
 
     @property
     def steals(self) -> bool:

@@ -36,6 +36,7 @@ class Term:
     slot: int = -1
     value: np.ndarray | Dim = 0
     axes: tuple[tuple[Dim, Dim], ...] = ()
+    span: tuple[int, int] | None = None  # the least and the most of an int32 constant
 
     @property
     def cost(self) -> int:
@@ -93,9 +94,12 @@ class Formula:
 
     def load(self, access: Access) -> Term:
         data = access.buffer.data
+        span = (
+            (int(data.min()), int(data.max())) if data is not None and data.size and data.dtype == dtypes.I32 else None
+        )
         if data is not None and data.size == 1 and (data.dtype not in dtypes.FLOATS or not np.isnan(data).any()):
-            return Term("literal", access.dtype, value=data.reshape(()))
-        return Term("load", access.dtype, slot=self.slot(access))
+            return Term("literal", access.dtype, value=data.reshape(()), span=span)
+        return Term("load", access.dtype, slot=self.slot(access), span=span)
 
     def pick(self, access: Access, indices: Sequence[Term], axes: Sequence[int]) -> Term:
         fixed = replace(access, shape=tuple(1 if axis in axes else size for axis, size in enumerate(access.shape)))

@@ -14,7 +14,7 @@ from taut.emit.project import Project
 from taut.emit.weights_file import Weights
 from taut.errors import ModelError, OptionError
 from taut.options import Options
-from taut.runtime import cache
+from taut.runtime import budgets, cache
 
 if TYPE_CHECKING:
     from taut.emit.program import Program
@@ -27,11 +27,15 @@ _weights_in_use: weakref.WeakValueDictionary[str, Weights] = weakref.WeakValueDi
 def obtain(identity: object, build: Callable[[], "Module"], options: Options, link_weights: bool = True) -> Project:
     """`identity` settles what `build` gives (see `cache.key`). With None, the module is translated every time."""
     if identity is None:
-        return translate(build, options, link_weights)[1]
+        program, project = translate(build, options, link_weights)
+        budgets.enforce(project, options, lambda: program)
+        return project
     settings = (options.name, options.target, options.threads, options.max_stack, link_weights)
     arithmetic = (options.weight_dtype, options.compress, options.math, np.__version__)
     name = f"{cache.key(identity, settings, arithmetic, cache.own_digest())}.project"
-    return cache.once(name, lambda: _recall(name), lambda: _store(name, translate(build, options, link_weights)[1]))
+    project = cache.once(name, lambda: _recall(name), lambda: _store(name, translate(build, options, link_weights)[1]))
+    budgets.enforce(project, options, lambda: translate(build, options, link_weights)[0])
+    return project
 
 
 def translate(build: Callable[[], "Module"], options: Options, link_weights: bool = True) -> tuple["Program", Project]:

@@ -10,6 +10,7 @@ from taut.emit.project import Project
 from taut.errors import UnsupportedError
 from taut.options import Options
 from taut.runtime import toolchain
+from taut.runtime.board import EmulatedBoard
 from taut.runtime.emulated import EmulatedProcess
 from taut.runtime.executable import Executable
 
@@ -24,6 +25,8 @@ class Runner(Protocol):
 
 def build(project: Project, options: Options, threads: int | None) -> Runner:
     target = targets.resolve(project.manifest.target)
+    if target.core:
+        return EmulatedBoard(project, options)
     if targets.runs_here(target):
         library = toolchain.load_library(project, toolchain.find_compiler(options.cc, options.cflags))
         return Executable(project, library, threads)

@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -32,6 +33,10 @@ class Compiler:
     command: tuple[str, ...]
     flags: tuple[str, ...]
     stamp: tuple[int, int]  # the program's size and time, which change when it is upgraded
+
+    def after(self, defaults: tuple[str, ...]) -> "Compiler":
+        """With flags that the user's own can override."""
+        return replace(self, flags=(*defaults, *self.flags))
 
     def build_shared(self, source: Path, flags: tuple[str, ...]) -> Path:
         return self.build([source], (*flags, "-fPIC", "-shared"), source.with_suffix(".so"))
@@ -80,9 +85,12 @@ def find_tool(tool: Tool, target: Target) -> tuple[str, ...]:
     )
 
 
-def build_program(sources: dict[str, str], mains: tuple[str, ...], flags: tuple[str, ...], compiler: Compiler) -> bytes:
+def build_program(
+    sources: Mapping[str, str | bytes], mains: tuple[str, ...], flags: tuple[str, ...], compiler: Compiler
+) -> bytes:
     """The executable that `mains`, which are among `sources`, link into. It is cached."""
-    name = f"{cache.key(sources, mains, flags, compiler)}.program"
+    files: dict[str, bytes | memoryview] = {p: s.encode() if isinstance(s, str) else s for p, s in sources.items()}
+    name = f"{cache.key({path: cache.digest(data) for path, data in files.items()}, mains, flags, compiler)}.program"
 
     def recall() -> bytes | None:
         if (digest := cache.read_record(name)) is None:
@@ -95,8 +103,10 @@ def build_program(sources: dict[str, str], mains: tuple[str, ...], flags: tuple[
 
     def build() -> bytes:
         with tempfile.TemporaryDirectory(prefix="taut-") as folder:
-            write_files(Path(folder), {path: text.encode() for path, text in sources.items()})
-            program = compiler.build([Path(folder, main) for main in mains], flags, Path(folder, "a.elf")).read_bytes()
+            write_files(Path(folder), files)
+            search = (f"-Wa,-I{folder}", f"-L{folder}") if "board.ld" in files else ()  # for its weights and script
+            paths = [Path(folder, main) for main in mains]
+            program = compiler.build(paths, (*search, *flags), Path(folder, "a.elf")).read_bytes()
         if cache.store(f"{cache.digest(program)}.elf", program):
             cache.write_record(name, cache.digest(program))
         return program

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from taut.ir.dtypes import BF16, F16, F32, I8, U8, DType
-from taut.weights.panels import pad_runs, to_grouped_panels, to_panels
+from taut.weights.panels import pad_runs, to_grouped_panels, to_helium_quads, to_panels
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,14 @@ class Encoding:
         return to_panels(matrices) if self.group == 1 else to_grouped_panels(matrices, run)
 
 
+class HeliumBytes(Encoding):
+    """uint8 by int8, for csrc/cortex_m/helium_dot.h. A panel is four columns."""
+
+    def pack(self, matrices: np.ndarray, run: int) -> np.ndarray:
+        return to_helium_quads(matrices, run)
+
+
+HELIUM_BYTES = HeliumBytes("U8_I8", 4, 4)
 _BYTES = Encoding("U8_I8", 4, 4, ("avx512vnni", "dotprod"))
 _BY_TYPES = {
     (F32, F32): Encoding("F32", 4),

@@ -29,6 +29,18 @@ def to_grouped_panels(matrices: np.ndarray, run: int | None = None) -> np.ndarra
     )
 
 
+def to_helium_quads(matrices: np.ndarray, run: int) -> np.ndarray:
+    """From int8 (..., k, n) to (..., quads, bytes), as csrc/cortex_m/helium_dot.h describes."""
+    *outer, depth, columns = matrices.shape
+    quads, run = -(-columns // 4), max(run, 1)
+    padded = np.pad(matrices, [*[(0, 0)] * (matrices.ndim - 1), (0, -columns % 4)])
+    by_run = np.moveaxis(padded.reshape(*outer, depth // run, run, quads, 4), (-2, -3), (-4, -1))
+    pieces = [by_run[..., first : first + 16] for first in range(0, run, 16)]
+    runs = np.concatenate([piece.reshape(*piece.shape[:-2], 4 * piece.shape[-1]) for piece in pieces], axis=-1)
+    offsets = (128 * padded.sum(axis=-2, dtype=np.int64)).astype("<i4", order="C").view(np.int8)
+    return np.concatenate([runs.reshape(*outer, quads, 4 * depth), offsets.reshape(*outer, quads, 16)], axis=-1)
+
+
 def pad_runs(matrices: np.ndarray, run: int | None, group: int) -> np.ndarray:
     """Adds rows of zeros, so that each `run` of k is a whole number of groups."""
     *outer, depth, columns = matrices.shape

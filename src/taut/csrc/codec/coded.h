@@ -12,7 +12,7 @@
 #ifndef TAUT_CODEC_CODED_H
 #define TAUT_CODEC_CODED_H
 
-#if TAUT_LANES == 1
+#if TAUT_LANES == 1 || defined(__ARM_FEATURE_MVE)
 #include "decode_plain.h"
 #else
 #include "decode_vector.h"

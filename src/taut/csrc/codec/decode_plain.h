@@ -23,9 +23,19 @@ TAUT_INLINE uint32_t taut_decode_weight(const taut_code *code, taut_reader *read
     return taut_swaps_sign(code) ? taut_swap_sign(word) : word;
 }
 
+// With vectors, the words wait in `staged` until the term is whole.
+TAUT_INLINE void taut_put_word(const taut_code *code, const taut_sink *sink, int32_t *staged, int column,
+                               uint32_t word) {
+    if (TAUT_LANES == 1)
+        taut_put(code->encoding, sink, column, vi_splat((int32_t)word));
+    else
+        staged[column] = (int32_t)word;
+}
+
 TAUT_INLINE void taut_decode_term(const taut_code *code, taut_reader *reader, const taut_lookup *lookup, ptrdiff_t term,
                                   bool whole, const taut_sink *sink) {
     const int group = taut_group(code->encoding);
+    int32_t staged[TAUT_LANES == 1 ? 1 : TAUT_STRIP];
     TAUT_NO_UNROLL for (int panel = 0; panel < group; panel++) {
         const taut_line line = taut_next_line(code, reader, term * group + panel, whole);
         ptrdiff_t rank = 0;
@@ -35,13 +45,15 @@ TAUT_INLINE void taut_decode_term(const taut_code *code, taut_reader *reader, co
             if (whole || line.present >> place & 1) word = taut_decode_weight(code, reader, *lookup, &line, rank++);
             if (group == 1) {
                 if (code->encoding == TAUT_F16) word >>= 16;
-                taut_put(code->encoding, sink, taut_float_column(place), (vi)word);
+                taut_put_word(code, sink, staged, taut_float_column(place), word);
             } else {
                 bytes = bytes >> 8 | word;
-                if (place % 4 == 3) taut_put(code->encoding, sink, panel * TAUT_PANEL + place / 4, (vi)bytes);
+                if (place % 4 == 3) taut_put_word(code, sink, staged, panel * TAUT_PANEL + place / 4, bytes);
             }
         }
     }
+    TAUT_NO_UNROLL for (int v = 0; TAUT_LANES > 1 && v < TAUT_STRIP_VECTORS; v++)
+        taut_put(code->encoding, sink, v, vi_load_int32(staged + v * TAUT_LANES, TAUT_LANES));
 }
 
 #endif

@@ -37,7 +37,11 @@ TAUT_INLINE vf vf_sub(vf a, vf b) { return a - b; }
 TAUT_INLINE vf vf_mul(vf a, vf b) { return a * b; }
 TAUT_INLINE vf vf_div(vf a, vf b) { return a / b; }
 // a * b + c. Rounded twice here, because fmaf is very slow without hardware; once on the other targets.
+#ifdef TAUT_HAS_SCALAR_FMA
+TAUT_INLINE vf vf_fma(vf a, vf b, vf c) { return __builtin_fmaf(a, b, c); }
+#else
 TAUT_INLINE vf vf_fma(vf a, vf b, vf c) { return a * b + c; }
+#endif
 TAUT_INLINE vf vf_sqrt(vf x) { return sqrtf(x); }
 TAUT_INLINE vf vf_floor(vf x) { return floorf(x); }
 TAUT_INLINE vf vf_ceil(vf x) { return ceilf(x); }

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: 0BSD
+// taut_dot of uint8 by int8 with the DSP extension, for a tile two columns wide. It reads the usual panels.
+// Three rows take all 14 registers, which compilers fail to allocate, so they are named here.
+#ifndef TAUT_CORTEX_M_DSP_DOT_H
+#define TAUT_CORTEX_M_DSP_DOT_H
+
+#ifndef __ARM_FEATURE_DSP
+#error "compile this file for a core with the DSP extension, such as -mcpu=cortex-m4"
+#endif
+
+#include "../tile.h"
+
+// Bytes 0 and 2 of a group widen into one word, and bytes 1 and 3 into another. The left column's weights go to r8
+// and r9, the right column's to r10 and r11, and a row's activations to r12 and lr.
+#define TAUT_DSP_WEIGHTS          \
+    "ldrd r8, r10, [%[b]], #64\n" \
+    "sxtb16 r9, r8, ror #8\n"     \
+    "sxtb16 r8, r8\n"             \
+    "sxtb16 r11, r10, ror #8\n"   \
+    "sxtb16 r10, r10\n"
+// clang-format off
+#define TAUT_DSP_ROW(address, left, right)   \
+    "ldr r12, " address "\n"                 \
+    "uxtb16 lr, r12, ror #8\n"               \
+    "uxtb16 r12, r12\n"                      \
+    "smlad " left ", r12, r8, " left "\n"    \
+    "smlad " right ", r12, r10, " right "\n" \
+    "smlad " left ", lr, r9, " left "\n"     \
+    "smlad " right ", lr, r11, " right "\n"
+#define TAUT_DSP_SECOND TAUT_DSP_ROW("[%[a], %[second]]", "r2", "r3")
+#define TAUT_DSP_THIRD TAUT_DSP_ROW("[%[a], %[third]]", "r4", "r5")
+#define TAUT_DSP_GROUPS(later_rows, ...)                                              \
+    __asm__ volatile(".rept %c[groups]\n"                                             \
+                     TAUT_DSP_WEIGHTS later_rows TAUT_DSP_ROW("[%[a]], #4", "r0", "r1") \
+                     ".endr"                                                          \
+                     : [a] "+r"(r6), [b] "+r"(r7), __VA_ARGS__                        \
+                     : [groups] "i"(groups), [second] "i"(second), [third] "i"(third) \
+                     : "r8", "r9", "r10", "r11", "r12", "lr", "memory")
+// clang-format on
+
+// Adds groups of four terms to every sum. The second and third rows lie less than 4096 bytes after the first.
+TAUT_INLINE void taut_dsp_groups(int rows, int groups, const char **a, ptrdiff_t second, ptrdiff_t third,
+                                 const char **b, int32_t *totals) {
+    register const char *r6 __asm__("r6") = *a, *r7 __asm__("r7") = *b;
+    register int32_t r0 __asm__("r0") = totals[0], r1 __asm__("r1") = totals[1], r2 __asm__("r2") = totals[2];
+    register int32_t r3 __asm__("r3") = totals[3], r4 __asm__("r4") = totals[4], r5 __asm__("r5") = totals[5];
+    if (rows == 1)
+        TAUT_DSP_GROUPS("", "+r"(r0), "+r"(r1));
+    else if (rows == 2)
+        TAUT_DSP_GROUPS(TAUT_DSP_SECOND, "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3));
+    else
+        TAUT_DSP_GROUPS(TAUT_DSP_SECOND TAUT_DSP_THIRD, "+r"(r0), "+r"(r1), "+r"(r2), "+r"(r3), "+r"(r4), "+r"(r5));
+    totals[0] = r0, totals[1] = r1, totals[2] = r2, totals[3] = r3, totals[4] = r4, totals[5] = r5;
+    *a = r6, *b = r7;
+}
+
+TAUT_INLINE void taut_dsp_dot(const taut_kernel *kernel, const void *a, const void *b, taut_sum *sums) {
+    const int rows = kernel->high * kernel->wide;
+    const ptrdiff_t second = rows > 1 ? taut_row_offset(kernel, 1) : 0,
+                    third = rows > 2 ? taut_row_offset(kernel, 2) : 0;
+    const ptrdiff_t groups = kernel->depth.count / 4, rest = kernel->depth.count % 4;
+    const char *weights = b;
+    int32_t totals[6];
+    TAUT_EACH(i, 6) totals[i] = 0;
+    TAUT_EACH_TAP(*kernel, at) {
+        const char *run = (const char *)a + at;
+        TAUT_NO_UNROLL for (ptrdiff_t left = groups / kernel->unroll; left; left--)
+            taut_dsp_groups(rows, kernel->unroll, &run, second, third, &weights, totals);
+        if (rest) {
+            // A copy, since a whole word might reach past the tensor.
+            int32_t words[3];
+            TAUT_EACH(row, rows) words[row] = taut_splat_group(run + taut_row_offset(kernel, row), rest);
+            run = (const char *)words;
+            taut_dsp_groups(rows, 1, &run, 4, 8, &weights, totals);
+        }
+    }
+    TAUT_EACH(i, 2 * rows) sums[i].i = totals[i];
+}
+
+#endif

@@ -1,0 +1,27 @@
+"""The steps of requantisation that a Cortex-M does in fewer instructions, once their constants are known."""
+
+from taut.ir.dtypes import I32, U8
+from taut.plan.terms import Term
+
+
+def find_shortcut(term: Term) -> tuple[str, tuple[Term, ...]] | None:
+    """A function of csrc/simd/cortex_m.h and its operands, if one gives the same bits as `term`."""
+    if term.function == "cast" and term.dtype == U8:
+        inner = find_shortcut(term.operands[0])
+        return inner if inner and inner[0] == "vi_clamp_byte" else None
+    if term.kind != "apply" or term.dtype != I32:
+        return None
+    match term.function, term.operands:
+        case "shr", (x, count) if _within(count, 0, 31):
+            return "vi_shr_within", (x, count)
+        case "mul_shift", (x, factor, count) if _within(factor, 1, 1) and _within(count, 0, 31):
+            return "vi_round_shift", (x, count)
+        case "mul_shift", (x, factor, count) if _within(count, 31, 31) and _within(factor, 1 - 2**31, 2**31 - 1):
+            return "vi_mul_high", (x, factor)
+        case "min", (raised, high) if raised.kind == "apply" and raised.function == "max" and _within(high, 255, 255):
+            return ("vi_clamp_byte", raised.operands[:1]) if _within(raised.operands[1], 0, 0) else None
+    return None
+
+
+def _within(term: Term, low: int, high: int) -> bool:
+    return term.span is not None and low <= term.span[0] and term.span[1] <= high
