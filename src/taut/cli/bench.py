@@ -41,8 +41,8 @@ def bench(
         compiled = open_model(model, options)
         feeds = samples.given_or_random(compiled, inputs, np.random.default_rng(seed))
         if measurement := compiled._measure_on_board(feeds):
-            if compare:
-                raise OptionError("--compare times a peer on this machine, and an emulator's time means nothing.")
+            if compare or profile or html:
+                raise OptionError("--compare, --profile and --html take times, and an emulator's mean nothing.")
             _report_instructions(measurement, as_json)
             return
         compiled.run(feeds)
