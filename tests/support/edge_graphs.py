@@ -168,6 +168,15 @@ def attention_as_pytorch_exports_it(q, k, v, mask):
     return ir.where(ir.apply("not", weights.eq(weights)), 0, weights) @ v
 
 
+@edge((F32, (6, dims.bounded("queries", 2, 19), 8)), (F32, (6, 8, 17)), (F32, (6, 17, 5)), (F32, (2, 1, 1, 17)))
+def attention_in_core_aten(q, k, v, mask):
+    """Every other query sees no key, and the batch is regrouped for the mask."""
+    odd = ir.apply("and", ir.iota(q.shape[1]), 1).eq(1).reshape((q.shape[1], 1))
+    scores = (q @ k).reshape((2, 3, q.shape[1], 17)) + ir.where(odd, -np.inf, mask)
+    blind = ~ir.reduce("max", (~scores.eq(-np.inf)).cast(I32), [3]).cast(BOOL)
+    return ir.where(blind, 0, softmax(scores)).reshape((6, q.shape[1], 17)) @ v
+
+
 @edge((F32, (2, 9, 8)), (F32, (2, 8, 17)), (F32, (2, 17, 5)), (F32, (17,)))
 def attention_spelled_out(q, k, v, mask):
     scores = (q @ k + mask) / 3.0

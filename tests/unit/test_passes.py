@@ -36,7 +36,7 @@ def test_a_pass_keeps_the_results(rewrite):
             compiled.assert_close(interpreter.run(rewrite(module.graph), arrays), expected)
 
 
-@pytest.mark.parametrize("name", ["attention_spelled_out", "attention_as_pytorch_exports_it"])
+@pytest.mark.parametrize("name", ["attention_spelled_out", "attention_as_pytorch_exports_it", "attention_in_core_aten"])
 def test_attention_that_is_spelled_out_is_found(name):
     operations = [node.op for node in find_attention(EDGES[name]().graph).nodes]
     assert "attention" in operations

@@ -6,6 +6,8 @@
 #ifndef TAUT_ATTENTION_H
 #define TAUT_ATTENTION_H
 
+#include <float.h>
+
 #include "functions.h"
 #include "team.h"
 #include "tile.h"
@@ -18,6 +20,9 @@ typedef struct {
     ptrdiff_t batch, head, row;
 } taut_strides;
 
+// Which queries get zeros in place of NaN: none, those that see no key, or all.
+typedef enum { TAUT_GUARD_NONE, TAUT_GUARD_BLIND, TAUT_GUARD_NAN } taut_guard;
+
 // Pass it as a constant, so that it folds away.
 typedef struct {
     ptrdiff_t batches, heads, heads_per_key, queries, keys, depth, value_depth;
@@ -25,7 +30,7 @@ typedef struct {
     ptrdiff_t mask_key_stride;
     float scale;
     bool masked, causal;
-    bool guarded;  // a query whose weights are NaN, as when it sees no key, gets zeros
+    taut_guard guard;
     ptrdiff_t causal_offset,
         window;  // query i sees keys up to i + causal_offset, and at most `window` unless that is 0
     int vectors, key_rows, query_rows;  // the tiles: key_rows of scores and query_rows of results, by `vectors`
@@ -39,8 +44,8 @@ typedef struct {
     taut_range keys;  // those that any of these queries sees
 } taut_head;
 
-TAUT_INLINE vf taut_guard(const taut_attention *shape, vf x) {
-    return shape->guarded ? vf_select(vf_is_nan(x), vf_splat(0.0f), x) : x;
+TAUT_INLINE vf taut_guarded(const taut_attention *shape, vf x) {
+    return shape->guard == TAUT_GUARD_NAN ? vf_select(vf_is_nan(x), vf_splat(0.0f), x) : x;
 }
 
 // out = weights @ v * scales, for `rows` queries of which `real_rows` exist.
@@ -134,17 +139,21 @@ TAUT_INLINE void taut_attend_block(const taut_attention *shape, const taut_head 
         taut_score_keys(shape, head, queries, key, shape->key_rows, scores, highest);
     TAUT_NO_UNROLL for (ptrdiff_t key = whole; key < keys; key++)
         taut_score_keys(shape, head, queries, key, 1, scores, highest);
+    // A blind query's weights then come to 0, where any other's come to 1 or more.
+    const bool blind = shape->guard == TAUT_GUARD_BLIND;
+    TAUT_EACH(v, vectors) highest[v] = blind ? vf_at_least(highest[v], vf_splat(-FLT_MAX)) : highest[v];
     TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < keys; key++) {
         TAUT_EACH(v, vectors) {
             float *score = scores + key * block + v * TAUT_LANES;
             const vf weight = vf_exp_of_negative(vf_sub(vf_load(score, TAUT_LANES), highest[v]));
-            vf_store(score, taut_guard(shape, weight), TAUT_LANES);
+            vf_store(score, taut_guarded(shape, weight), TAUT_LANES);
             total[v] = vf_add(total[v], weight);
         }
     }
     TAUT_EACH(v, vectors) {
+        if (blind) total[v] = vf_at_least(total[v], vf_splat(0.5f));
         const vf scale = vf_div(vf_splat(1.0f), shape->keys ? total[v] : vf_splat(1.0f));
-        vf_store(scales + v * TAUT_LANES, taut_guard(shape, scale), TAUT_LANES);
+        vf_store(scales + v * TAUT_LANES, taut_guarded(shape, scale), TAUT_LANES);
     }
 
     TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < head->queries; query += shape->query_rows)
@@ -164,14 +173,16 @@ TAUT_INLINE void taut_attend_one(const taut_attention *shape, const taut_head *h
         scores[key] = vf_add_lanes(sum) * shape->scale + (shape->masked ? head->mask[key * shape->mask_key_stride] : 0);
         highest = highest > scores[key] ? highest : scores[key];
     }
+    if (shape->guard == TAUT_GUARD_BLIND && highest == -INFINITY) highest = 0.0f;
     vf total = vf_splat(0.0f);
     TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < keys; key += TAUT_LANES) {
         const vf weight = vf_exp_of_negative(vf_sub(vf_load(scores + key, keys - key), vf_splat(highest)));
-        vf_store(scores + key, taut_guard(shape, weight), keys - key);
+        vf_store(scores + key, taut_guarded(shape, weight), keys - key);
         total = vf_add(total, vf_select(vm_first(keys - key), weight, vf_splat(0.0f)));
     }
     float scale = shape->keys ? 1.0f / vf_add_lanes(total) : 1.0f;  // an empty sum is 0
-    if (shape->guarded && scale != scale) scale = 0.0f;
+    if (shape->guard == TAUT_GUARD_NAN ? scale != scale : shape->guard == TAUT_GUARD_BLIND && scale == INFINITY)
+        scale = 0.0f;
     const int vectors = (int)taut_max(taut_min(shape->value_depth / TAUT_LANES, 8), 1);
     taut_weigh_all_values(shape, head, scores, 1, &scale, 1, vectors, 1, head->out);
 }

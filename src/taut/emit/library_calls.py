@@ -18,7 +18,7 @@ def write_attention(function: Function, step: Attention) -> None:
     fields: dict[str, object] = {name: function.dim(size) for name, size in sizes.items()}
     fields |= {name: braces(*map(function.dim, access.strides[:3])) for name, access in tensors.items()}
     fields |= {"scale": literal(step.scale, F32), "masked": "mask" in tensors}
-    fields |= {"causal": step.causal is not None, "window": step.window, "guarded": step.guarded}
+    fields |= {"causal": step.causal is not None, "window": step.window, "guard": f"TAUT_GUARD_{step.guard.upper()}"}
     fields |= {"vectors": step.scores.vectors, "key_rows": step.scores.rows, "query_rows": step.values.rows}
     for name, access in tensors.items():
         function.pointer(name, access)

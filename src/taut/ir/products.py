@@ -6,6 +6,7 @@ beside float32, and is then stored that way.
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 from taut.errors import ModelError
 from taut.ir.build import as_shape, make
@@ -17,6 +18,7 @@ from taut.ir.graph import Value
 from taut.ir.reductions import widen
 from taut.ir.views import broadcast, squeeze, unsqueeze, window_count, with_rank
 
+Guard = Literal["none", "blind", "nan"]
 Pads = Sequence[tuple[Dim, Dim]]
 
 
@@ -66,13 +68,13 @@ def attention(
     mask: Value | None = None,
     causal: Dim | None = None,
     window: int = 0,
-    guarded: bool = False,
+    guard: Guard = "none",
 ) -> Value:
     """`softmax(scale * q @ k.T + mask) @ v` in float32, on tensors of shape (batch, heads, length, depth).
 
     `k` and `v` may have fewer heads, each serving a run of `q`'s. With `causal`, query `i` sees the keys up to
-    `i + causal`, and with `window` only the last `window` of those. `guarded` turns weights that are NaN, as those of
-    a query that sees no key, into zeros.
+    `i + causal`, and with `window` only the last `window` of those. A query whose scores are all minus infinity
+    gets NaN, or zeros with a `guard` of "blind". One of "nan" gives zeros whatever made the weights NaN.
     """
     what = f"attention cannot take queries {q}, keys {k} and values {v}"
     if {t.rank for t in (q, k, v)} != {4} or k.shape[1] == 0 or q.shape[1] % k.shape[1] != 0:
@@ -83,7 +85,7 @@ def attention(
     if mask is not None and (mask.data is None or mask.data.any()):
         inputs.append(broadcast(cast(mask, F32), (*q.shape[:3], k.shape[2])))
     shape = (*q.shape[:3], v.shape[3])
-    result = make("attention", inputs, F32, shape, scale=float(scale), causal=causal, window=window, guarded=guarded)
+    result = make("attention", inputs, F32, shape, scale=float(scale), causal=causal, window=window, guard=guard)
     return cast(result, q.dtype)
 
 

@@ -112,7 +112,7 @@ def _pool(x: Array, function: str, **sliding: Any) -> Array:
 
 
 def _attention(
-    q: Array, k: Array, v: Array, mask: Any = 0, *, scale: float, causal: int | None, window: int, guarded: bool
+    q: Array, k: Array, v: Array, mask: Any = 0, *, scale: float, causal: int | None, window: int, guard: str
 ) -> Array:
     k, v = (np.repeat(tensor, q.shape[1] // tensor.shape[1], axis=1) for tensor in (k, v))
     scores = q @ k.swapaxes(2, 3) * F32.type(scale) + mask
@@ -121,7 +121,8 @@ def _attention(
         scores = np.where((behind < 0) | ((behind >= window) & (window > 0)), -np.inf, scores)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
     weights = weights / weights.sum(-1, keepdims=True)
-    return (np.where(np.isnan(weights), F32.type(0), weights) if guarded else weights) @ v
+    zeroed = {"none": False, "blind": (scores == -np.inf).all(-1, keepdims=True), "nan": np.isnan(weights)}[guard]
+    return np.where(zeroed, F32.type(0), weights) @ v
 
 
 def _quantize(x: Array, scale: Array, zero_point: Array) -> Array:

@@ -2,20 +2,28 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from taut import ir
-from taut.ir import Graph, Node, Value
+from taut.ir import Graph, Node, Shape, Value, dims
 from taut.ir.dtypes import F32
+from taut.ir.products import Guard
 from taut.ir.rewrite import Rule, rewrite
 
-_LONGEST_CHAIN = 6
+_LONGEST_CHAIN = 8
 # Adding a score to this changes nothing, so writing it over a score and adding it are the same.
 _SWALLOWS_SCORES = -1e30
 
-_Mask = Callable[[Mapping[Value, Value]], Value]  # makes what is added to the scores, in the new graph
-_Scores = tuple[Node, float, list[tuple[_Mask, float]]]
+
+class _Mask(NamedTuple):
+    make: Callable[[Mapping[Value, Value]], Value]  # what is added to the scores, in the new graph
+    shape: Shape  # of the scores at that point
+    factor: float = 1.0
+
+
+_Scores = tuple[Node, float, list[_Mask]]
 
 
 def find_attention(graph: Graph) -> Graph:
@@ -30,48 +38,87 @@ def _rule(graph: Graph) -> Rule:
         if node.op != "matmul" or node.output.dtype != F32 or node.output.rank > 4:
             return None
         weights, v = node.inputs
-        unguarded = _without_nan_guard(graph, weights)
-        scores = _softmax_input(graph, unguarded, users=2) if unguarded else _softmax_input(graph, weights, users=1)
-        found = _scaled_product(graph, scores, users=2) if scores else None
-        if not found or v.dtype != F32:
+        softmax = _guarded_softmax(graph, _before_regrouping(graph, weights))
+        found = _scaled_product(graph, softmax[0], users=3 if softmax[1] == "blind" else 2) if softmax else None
+        if not softmax or not found or v.dtype != F32 or 0 in weights.shape:
             return None
         product, scale, masks = found
-        (q, q_scale), (k, k_scale) = (_without_scale(graph, factor) for factor in product.inputs)
-        if k.data is not None or product.output.shape != weights.shape or 0 in weights.shape:
+        q, k = product.inputs
+        fits = (product.output.size, product.output.shape[-2:]) == (weights.size, weights.shape[-2:])
+        # The batch axes are grouped as they are where the masks are added, so that those still broadcast.
+        shape, *others = {mask.shape for mask in masks} or {weights.shape}
+        if k.data is not None or not fits or others or len(shape) > 4 or node.output.shape[:-2] != weights.shape[:-2]:
             return None
-        batch = node.output.shape[:-2]
-        q, k, v = (ir.with_rank(ir.broadcast(new[t], (*batch, *t.shape[-2:])), 4) for t in (q, k, v))
-        mask = None
-        for addend, factor in masks:
-            term = addend(new) if factor == 1 else addend(new) * factor
-            mask = term if mask is None else mask + term
-        scale *= q_scale * k_scale
-        mixed = ir.attention(q, k.transpose((0, 1, 3, 2)), v, scale, mask, guarded=unguarded is not None)
+        if dims.product(shape) != weights.size:
+            return None
+
+        def regrouped(old: Value, user: Value, data: Value) -> Value:
+            whole = ir.broadcast(new[data].reshape(old.shape), (*user.shape[:-2], *old.shape[-2:]))
+            return ir.with_rank(whole.reshape((*shape[:-2], *old.shape[-2:])), 4)
+
+        (plain_q, q_scale), (plain_k, k_scale) = _without_scale(graph, q), _without_scale(graph, k)
+        q, k = regrouped(q, product.output, plain_q), regrouped(k, product.output, plain_k).transpose((0, 1, 3, 2))
+        terms = [mask.make(new) if mask.factor == 1 else mask.make(new) * mask.factor for mask in masks]
+        total = sum(terms[1:], terms[0]) if terms else None
+        mixed = ir.attention(q, k, regrouped(v, weights, v), scale * q_scale * k_scale, total, guard=softmax[1])
         return mixed.reshape(node.output.shape)
 
     return rule
+
+
+def _before_regrouping(graph: Graph, x: Value) -> Value:
+    """`bmm` takes one batch axis, so exporters reshape the batch around it."""
+    node = x.made_by("reshape")
+    return node.inputs[0] if node and len(graph.users[x]) == 1 and node.inputs[0].shape[-2:] == x.shape[-2:] else x
 
 
 def _number(value: Value) -> float | None:
     return float(value.data.item()) if value.data is not None and value.size == 1 else None
 
 
-def _without_nan_guard(graph: Graph, weights: Value) -> Value | None:
-    """`x` in `where(isnan(x), 0, x)`, which PyTorch's exporters put after the softmax."""
+def _guarded_softmax(graph: Graph, weights: Value) -> tuple[Value, Guard] | None:
+    """The scores. PyTorch's exporters zero the weights that are NaN, or the rows that are all minus infinity."""
     choice = weights.made_by("where")
-    if not choice or len(graph.users[weights]) != 1:
-        return None
+    if not choice:
+        scores = _softmax_input(graph, weights, users=1)
+        return (scores, "none") if scores else None
     condition, zero, x = choice.inputs
-    negation = condition.made_by("not")
-    test = negation.inputs[0].made_by("eq") if negation else None
-    if not test or any(operand is not x for operand in test.inputs) or _number(zero) != 0:
+    if len(graph.users[weights]) != 1 or weights.shape != x.shape or not _is_zero(zero):
         return None
-    return x if all(len(graph.users[value]) == 1 for value in (condition, test.output)) else None
+    guard: Guard
+    if (test := _chain(condition, "not", "eq")) and all(operand is x for operand in test[-1].inputs):
+        scores, guard = _softmax_input(graph, x, users=2), "nan"
+    elif test := _chain(condition, "not", "cast", "reduce", "cast", "not", "eq"):
+        scores, guard = _softmax_input(graph, x, users=1), "blind"
+        along_rows = test[2].attrs == {"function": "max", "axes": (x.rank - 1,)}
+        if not along_rows or test[-1].inputs[0] is not scores or _number(test[-1].inputs[1]) != -np.inf:
+            return None
+    else:
+        return None
+    return (scores, guard) if scores and all(len(graph.users[node.output]) == 1 for node in test) else None
+
+
+def _chain(value: Value, *kinds: str) -> list[Node]:
+    """The nodes that make `value`, each the first input of the one before, if they are of these kinds."""
+    nodes = []
+    for kind in kinds:
+        if not (node := value.made_by(kind)):
+            return []
+        nodes.append(node)
+        value = node.inputs[0]
+    return nodes
+
+
+def _is_zero(value: Value) -> bool:
+    spread = value.made_by("broadcast")
+    data = (spread.inputs[0] if spread else value).data
+    return data is not None and not data.any()
 
 
 def _without_scale(graph: Graph, x: Value) -> tuple[Value, float]:
-    node = x.made_by("mul")
-    if node and len(graph.users[x]) == 1:
+    scaled = _before_regrouping(graph, x)
+    node = scaled.made_by("mul")
+    if node and len(graph.users[scaled]) == 1:
         for inner, other in (node.inputs, node.inputs[::-1]):
             if (factor := _number(other)) and np.isfinite(factor):
                 return inner, factor
@@ -102,6 +149,8 @@ def _scaled_product(graph: Graph, scores: Value, users: int = 1, depth: int = 0)
         return None
     if node.op == "matmul":
         return node, 1.0, []
+    if node.op == "reshape" and node.inputs[0].shape[-2:] == scores.shape[-2:]:
+        return _scaled_product(graph, node.inputs[0], depth=depth + 1)
     if node.kind == "where":
         return _overwritten_product(graph, node, depth)
     if node.kind not in ("add", "mul", "div") or node.inputs[0] is node.inputs[1]:
@@ -112,10 +161,10 @@ def _scaled_product(graph: Graph, scores: Value, users: int = 1, depth: int = 0)
             continue
         product, scale, masks = found
         if node.kind == "add":
-            return product, scale, [*masks, (operator.itemgetter(other), 1.0)]
+            return product, scale, [*masks, _Mask(operator.itemgetter(other), scores.shape)]
         if (number := _number(other)) and np.isfinite(number):
             factor = number if node.kind == "mul" else 1 / number
-            return product, scale * factor, [(mask, earlier * factor) for mask, earlier in masks]
+            return product, scale * factor, [mask._replace(factor=mask.factor * factor) for mask in masks]
     return None
 
 
@@ -130,4 +179,4 @@ def _overwritten_product(graph: Graph, node: Node, depth: int) -> _Scores | None
     if not found or found[2]:
         return None
     addends = [ir.constant(fill or 0, F32) for fill in fills]
-    return found[0], found[1], [(lambda new: ir.where(new[condition], *addends), 1.0)]
+    return found[0], found[1], [_Mask(lambda new: ir.where(new[condition], *addends), node.output.shape)]

@@ -28,7 +28,7 @@ def plan_attention(machine: Machine, node: Node, sources: Sequence[Access], out:
         scale=node.attrs["scale"],
         causal=node.attrs["causal"],
         window=node.attrs["window"],
-        guarded=node.attrs["guarded"],
+        guard=node.attrs["guard"],
         scores=Tile(1, rows, vectors),
         values=Tile(1, 1 << rows.bit_length() - 1, vectors),
         scratch_bytes=4 * (keys + target.lanes) if queries == 1 else 4 * block * (depth + keys + 1),

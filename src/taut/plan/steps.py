@@ -135,7 +135,7 @@ class Attention(Kernel):
     scale: float
     causal: Dim | None
     window: int
-    guarded: bool
+    guard: str
     scores: Tile
     values: Tile
 

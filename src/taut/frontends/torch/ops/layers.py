@@ -72,12 +72,9 @@ def attention(
         fixed(q.shape[-1], "depth") ** -0.5 if scale is None else scale,
         mask and flat(mask, heads, q.shape[-2], k.shape[-2]),
         causal=0 if is_causal else None,
+        guard="none" if mask is None else "blind",
     )
     mixed = mixed.reshape((*batch, *mixed.shape[1:]))
-    if mask is not None:
-        # PyTorch gives zeros, not NaN, for a query that sees no key.
-        blind = ir.reduce("max", mask, [-1]).eq(-math.inf)
-        mixed = mixed if blind.data is not None and not blind.data.any() else ir.where(blind, 0, mixed)
     return mixed.reshape(mixed.shape[-rank:])
 
 
