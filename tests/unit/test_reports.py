@@ -249,6 +249,25 @@ def test_a_cosine_is_not_fooled_by_a_scale_a_zero_point_or_an_index():
     assert not agree(np.arange(100, 200) + 1, np.arange(100, 200))
 
 
+@pytest.mark.parametrize(("own", "least"), [(1, 0.99), (0.996, 0.99), (0.98, 0.96), (0.2, 0.95)])
+def test_the_bar_drops_only_as_far_as_the_reference_disagrees_with_itself(own, least):
+    assert Standard(1e-4, 0.99).allowing_for(own).cosine == pytest.approx(least)
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_a_fault_in_a_dynamically_quantised_model_still_fails(taut, monkeypatch):
+    nodes = [
+        make_node("DynamicQuantizeLinear", ["x"], ["q", "scale", "zero"]),
+        make_node("DequantizeLinear", ["q", "scale", "zero"], ["real"]),
+        make_node("Neg", ["real"], ["y"], "faulty"),
+    ]
+    onnx.save(make_model(nodes, {"x": normal(64)}, ["y"]), "dynamic.onnx")
+    monkeypatch.setitem(onnx_registry.OPERATORS, ("", "Neg"), lambda node, x: 0.2 - x)
+    code, report = taut("verify dynamic.onnx --target generic --json")
+    assert (code, report["least_cosine"], report["first_wrong_layer"]["layer"]) == (1, 0.99, "faulty")
+    assert report["reference_own_cosine"] == pytest.approx(1)
+
+
 def test_the_page_of_limits_is_current():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
     stated = dict(re.findall(r"\| `(TAUT_\w+)` \| ([\d,]+) \|", page))

@@ -12,6 +12,7 @@ ABSOLUTE_TOLERANCE = 1e-6
 # ONNX leaves the order of float arithmetic open, so a value beside a tie may round either way and shift all after it.
 STATIC_COSINE = 0.999
 DYNAMIC_COSINE = 0.99
+_LOWEST_COSINE = 0.95
 _LENGTH_TOLERANCE = 0.05  # a cosine alone is blind to a wrong scale
 
 _DYNAMIC = ("DynamicQuantize", "QAttention")
@@ -35,6 +36,11 @@ class Standard:
 
     tolerance: float
     cosine: float | None = None
+
+    def allowing_for(self, own_cosine: float) -> "Standard":
+        """If the reference agrees with itself only to `own_cosine`, twice that gap is allowed, within reason."""
+        assert self.cosine is not None
+        return replace(self, cosine=min(self.cosine, max(1 - 2 * (1 - own_cosine), _LOWEST_COSINE)))
 
     def compare(self, name: str, found: np.ndarray, expected: np.ndarray) -> Agreement:
         result = compare(name, found, expected, self.tolerance)

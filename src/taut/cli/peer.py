@@ -73,6 +73,7 @@ class Peer(ABC):
 
 class OnnxRuntime(Peer):
     name = "ONNX Runtime"
+    _optimises = True
 
     def _load(self, path: Path, thread_count: int, fastest: bool) -> None:
         onnxruntime = self._import("onnxruntime", "onnxruntime")
@@ -81,10 +82,18 @@ class OnnxRuntime(Peer):
         settings.log_severity_level = 4  # fatal errors only
         if not fastest:  # or its 8-bit products saturate on processors without VNNI
             settings.add_session_config_entry("session.x64quantprecision", "1")
+        if not self._optimises:
+            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
 
     def _bind(self, feeds: Arrays) -> Call:
         return partial(self._session.run, [port.name for port in self._origin.outputs], feeds)
+
+
+class UnoptimisedOnnxRuntime(OnnxRuntime):
+    """As right as the other, with its float arithmetic in another order."""
+
+    _optimises = False
 
 
 class LiteRt(Peer):

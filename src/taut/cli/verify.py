@@ -57,12 +57,20 @@ def verify(
             found += map(compiled.run, calls[1:])
         expected = [*map(reference.run, calls)]
         outputs = _worst(standard, found, expected)
+        own_cosine = None
+        is_chaotic = cosine is None and standard.cosine == agreement.DYNAMIC_COSINE
+        if is_chaotic and isinstance(reference, peer.OnnxRuntime) and not all(output.ok for output in outputs):
+            second = peer.UnoptimisedOnnxRuntime(model, check(**options), fastest=False)
+            own_cosine = min(output.cosine for output in _worst(standard, [*map(second.run, calls)], expected))
+            standard = standard.allowing_for(own_cosine)
+            outputs = _worst(standard, found, expected)
         facts: dict[str, Any] = {
             "ok": all(output.ok for output in outputs),
             "reference": reference.name,
             "inputs": {name: array.shape for name, array in calls[0].items()},
             "calls": len(calls),
             "least_cosine": standard.cosine,
+            "reference_own_cosine": own_cosine,
             "outputs": [*map(asdict, outputs)],
             "rounding": None,
         }
@@ -116,8 +124,10 @@ def _print(model: Path, facts: Mapping[str, Any]) -> None:
         for each in facts["outputs"]
     ]
     report.print_table([("output", "cosine", "largest error", "allowed", ""), *rows])
+    if (own := facts["reference_own_cosine"]) is not None:
+        print(f"With its optimisations on and off, {facts['reference']} agrees with itself to a cosine of {own:.6f}.")
     if facts["least_cosine"] is not None:
-        print(f"A cosine of {facts['least_cosine']} will also do, as will one step of a quantised output.")
+        print(f"A cosine of {facts['least_cosine']:.6g} will also do, as will one step of a quantised output.")
     if rounding := facts["rounding"]:
         before, after = (report.show_bytes(rounding[key]) for key in ("weight_bytes_without", "weight_bytes"))
         verdict = "agrees" if rounding["ok_without"] else "does not agree"
