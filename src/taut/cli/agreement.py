@@ -1,5 +1,6 @@
 """How far an output is from a reference, and how far it may be."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +14,6 @@ ABSOLUTE_TOLERANCE = 1e-6
 STATIC_COSINE = 0.999
 DYNAMIC_COSINE = 0.99
 _LOWEST_COSINE = 0.95
-_LENGTH_TOLERANCE = 0.05  # a cosine alone is blind to a wrong scale
 
 _DYNAMIC = ("DynamicQuantize", "QAttention")
 _STATIC = ("QuantizeLinear", "QLinear", "QGemm")
@@ -55,7 +55,9 @@ class Standard:
         if result.ok or self.cosine is None or not is_quantity:
             return result
         one_step = expected.dtype.kind in "iu" and expected.dtype.itemsize <= 2 and result.error <= 1
-        aligned = cosine >= self.cosine and abs(length - wanted_length) <= _LENGTH_TOLERANCE * wanted_length
+        # A cosine is blind to a wrong scale, so the length may be off by half the distance that the angle allows.
+        slack = math.sqrt(2 * (1 - self.cosine)) / 2 * wanted_length
+        aligned = cosine >= self.cosine and abs(length - wanted_length) <= slack
         return replace(result, ok=one_step or aligned)
 
 
