@@ -77,7 +77,8 @@ def _cortex_m(name: str, board: str, fpu: str | None, byte_dot: Literal["dsp", "
         extensions=() if not fpu else ("softfp",) if has_helium else ("softfp", "soft"),
         architecture="cortex-m",
         # The kernels need every register, and gcc's first scheduling pass would spill them.
-        flags=("-fomit-frame-pointer", "-fno-schedule-insns"),
+        # Its vectoriser would use the Helium stores that csrc/simd/helium.h avoids.
+        flags=("-fomit-frame-pointer", "-fno-schedule-insns", *["-fno-tree-vectorize"] * has_helium),
         compiler=Tool(("arm-none-eabi-gcc",), "gcc-arm-none-eabi libnewlib-arm-none-eabi"),
         emulator=Tool(("qemu-system-arm",), "qemu-system-arm"),
         core=Core((f"-mcpu={name}", "-mthumb", *floats), BOARDS[board], byte_dot),

@@ -31,23 +31,35 @@ TAUT_INLINE vm vm_and(vm a, vm b) { return a & b; }
 TAUT_INLINE vm vm_or(vm a, vm b) { return a | b; }
 TAUT_INLINE vm vm_xor(vm a, vm b) { return a ^ b; }
 
-#define TAUT_MOVES(Vector, Element, Lanes, load, store, width, suffix)                               \
-    TAUT_INLINE Vector load(const Element *from, ptrdiff_t count) {                                  \
-        if (__builtin_constant_p(count) && count >= 4) return (Vector)vldr##width##q_##suffix(from); \
-        return (Vector)vldr##width##q_z_##suffix(from, vm_first(count));                             \
-    }                                                                                                \
-    TAUT_INLINE void store(Element *to, Vector x, ptrdiff_t count) {                                 \
-        if (__builtin_constant_p(count) && count >= 4)                                               \
-            vstr##width##q_##suffix(to, (Lanes)x);                                                   \
-        else                                                                                         \
-            vstr##width##q_p_##suffix(to, (Lanes)x, vm_first(count));                                \
+// These are not intrinsics, because gcc 12 mistakes how many bytes a narrowing store writes, and keeps stale ones.
+#define TAUT_SOME_LANES "vmsr p0, %[lanes]\n vpst\n"
+#define TAUT_MOVES(Vector, Element, load, store, width, type)                                                   \
+    TAUT_INLINE Vector load(const Element *from, ptrdiff_t count) {                                             \
+        Vector x;                                                                                               \
+        if (__builtin_constant_p(count) && count >= 4)                                                          \
+            __asm__("vldr" width "." type " %q0, [%1]" : "=w"(x) : "l"(from), "m"(*(const Element(*)[4])from)); \
+        else                                                                                                    \
+            __asm__ volatile(TAUT_SOME_LANES "vldr" width "t." type " %q0, [%1]"                                \
+                             : "=w"(x)                                                                          \
+                             : "l"(from), [lanes] "r"((uint32_t)vm_first(count))                                \
+                             : "p0", "memory");                                                                 \
+        return x;                                                                                               \
+    }                                                                                                           \
+    TAUT_INLINE void store(Element *to, Vector x, ptrdiff_t count) {                                            \
+        if (__builtin_constant_p(count) && count >= 4)                                                          \
+            __asm__("vstr" width ".32 %q1, [%2]" : "=m"(*(Element(*)[4])to) : "w"(x), "l"(to));                 \
+        else                                                                                                    \
+            __asm__ volatile(TAUT_SOME_LANES "vstr" width "t.32 %q0, [%1]"                                      \
+                             :                                                                                  \
+                             : "w"(x), "l"(to), [lanes] "r"((uint32_t)vm_first(count))                          \
+                             : "p0", "memory");                                                                 \
     }
-TAUT_MOVES(vf, float, float32x4_t, vf_load, vf_store, w, f32)
-TAUT_MOVES(vi, int32_t, int32x4_t, vi_load_int32, vi_store_int32, w, s32)
-TAUT_MOVES(vi, int16_t, int32x4_t, vi_load_int16, vi_store_int16, h, s32)
-TAUT_MOVES(vi, uint16_t, uint32x4_t, vi_load_uint16, vi_store_uint16, h, u32)
-TAUT_MOVES(vi, int8_t, int32x4_t, vi_load_int8, vi_store_int8, b, s32)
-TAUT_MOVES(vi, uint8_t, uint32x4_t, vi_load_uint8, vi_store_uint8, b, u32)
+TAUT_MOVES(vf, float, vf_load, vf_store, "w", "u32")
+TAUT_MOVES(vi, int32_t, vi_load_int32, vi_store_int32, "w", "u32")
+TAUT_MOVES(vi, int16_t, vi_load_int16, vi_store_int16, "h", "s32")
+TAUT_MOVES(vi, uint16_t, vi_load_uint16, vi_store_uint16, "h", "u32")
+TAUT_MOVES(vi, int8_t, vi_load_int8, vi_store_int8, "b", "s32")
+TAUT_MOVES(vi, uint8_t, vi_load_uint8, vi_store_uint8, "b", "u32")
 
 TAUT_INLINE vf vf_splat(float x) { return vdupq_n_f32(x); }
 TAUT_INLINE vf vf_add(vf a, vf b) { return vaddq_f32(a, b); }
