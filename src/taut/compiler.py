@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from taut.emit.forward import emit_program
-from taut.emit.program import Program
+from taut.emit.program import Program, Variant
 from taut.ir import Graph, Module
 from taut.ir.dtypes import BF16, F16, I8, U8
 from taut.passes.attention import find_attention
@@ -30,9 +32,36 @@ class Settings:
 
 
 def translate(module: Module, settings: Settings) -> Program:
+    if settings.target.variants:
+        return _translate_variants(module, settings)
     module = replace(module, graph=optimize(module.graph, settings))
     plan = make_plan(module, settings.target, settings.threads, settings.max_stack, settings.compress)
     return emit_program(module, plan, settings.target)
+
+
+def _translate_variants(module: Module, settings: Settings) -> Program:
+    """The widest target decides the fusion and the storage, so that one set of weights serves them all."""
+    widest = settings.target.variants[-1]
+    module = replace(module, graph=optimize(module.graph, replace(settings, target=widest)))
+
+    def program_for(target: Target) -> Program:
+        plan = make_plan(module, target, settings.threads, settings.max_stack, settings.compress, widest)
+        return emit_program(module, plan, target)
+
+    first = program_for(settings.target)
+    programs = [first]
+    for program in map(program_for, settings.target.variants):
+        assert np.array_equal(program.weights, first.weights), "the variants must share their weights"
+        programs.append(replace(program, weights=first.weights))
+    return replace(
+        first,
+        variants=tuple(Variant(program.target, program.code) for program in programs[1:]),
+        serial_variants=tuple(number for number, program in enumerate(programs) if not program.parallel),
+        arena_bytes=max(program.arena_bytes for program in programs),
+        scratch_bytes=max(program.scratch_bytes for program in programs),
+        stack_bytes=max(program.stack_bytes for program in programs),
+        parallel=any(program.parallel for program in programs),
+    )
 
 
 def optimize(graph: Graph, settings: Settings) -> Graph:

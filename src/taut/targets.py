@@ -31,6 +31,10 @@ class Target:
     core: Core | None = None  # of a microcontroller
     signed_activations: bool = False  # whether int8 weights meet int8, rather than uint8
     by_lane: bool = False  # whether a tile keeps a vector of terms for each row; see csrc/tile_by_lane.h
+    variants: tuple["Target", ...] = ()  # more capable ones, among which NAME_plan chooses
+
+    def variant_files(self, model: str) -> list[str]:
+        return [f"{model}_{variant.name}.c" for variant in self.variants]
 
     @property
     def macros(self) -> tuple[str, ...]:
@@ -140,6 +144,11 @@ BASELINES = {
     )
 }
 
+_ANY_X86 = replace(
+    _x86("generic", 1, 32, 64, ()), name="x86-64", emulator=_QEMU_X86, variants=(BASELINES["avx2"], BASELINES["avx512"])
+)
+_NAMED = BASELINES | {_ANY_X86.name: _ANY_X86}
+
 _X86_EXTENSIONS = {"vnni": ("avx512vnni",), "vbmi2": ("avx512vbmi", "avx512vbmi2"), "bf16": ("avx512bf16",)}
 
 
@@ -149,9 +158,9 @@ def resolve(name: str) -> Target:
         best = [target for target in BASELINES.values() if runs_here(target)][-1]
         return _extend(best, [extension for extension in best.extensions if runs_here(_extend(best, [extension]))])
     baseline, *extensions = str(name).split("+")
-    if baseline not in BASELINES:
-        raise OptionError(f"unknown target {name!r}. Choose from: native, {', '.join(BASELINES)}.")
-    target = BASELINES[baseline]
+    if baseline not in _NAMED:
+        raise OptionError(f"unknown target {name!r}. Choose from: native, {', '.join(_NAMED)}.")
+    target = _NAMED[baseline]
     if unknown := [extension for extension in extensions if extension not in target.extensions]:
         offered = ", ".join(target.extensions) or "none"
         raise OptionError(f"target {baseline!r} has no extension {unknown[0]!r}. It has: {offered}.")

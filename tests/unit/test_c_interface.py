@@ -72,7 +72,10 @@ def test_one_thread_means_no_openmp(tmp_path):
 def test_builds_with_a_compiler_that_lacks_openmp(tmp_path, cc_without_openmp):
     exported(tmp_path / "out", f"CC={cc_without_openmp}")
     assert_example_is_right(tmp_path / "out", "--threads", 2)
-    assert threads_used(tmp_path / "out") == 1
+    assert threads_used(tmp_path / "out") == 2
+    needed = symbols("--undefined-only", tmp_path / "out" / "liblookup.a")
+    assert "pthread_create" in needed and not any("alloc" in name for name in needed)
+    assert not re.search(r" [bBdDC] ", shell("nm", tmp_path / "out" / "liblookup.a").stdout)
 
 
 def test_callers_flags_cannot_change_the_arithmetic(tmp_path):

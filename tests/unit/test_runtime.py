@@ -124,9 +124,8 @@ def test_default_thread_count_follows_the_environment(monkeypatch):
     assert model.memory.workspace == 128 + 3 * 64
 
 
-def test_a_compiler_without_openmp_gives_a_warning_and_one_thread(cc_without_openmp):
-    with pytest.warns(UserWarning, match="lacks OpenMP"):
-        assert lookup.model(threads=2, cc=cc_without_openmp)(IDS, GAIN)["facts"][1] == 1
+def test_a_compiler_without_openmp_uses_the_systems_threads(cc_without_openmp):
+    assert lookup.model(threads=2, cc=cc_without_openmp)(IDS, GAIN)["facts"][1] == 2
 
 
 def test_a_missing_or_failing_compiler_is_explained(monkeypatch, tmp_path):

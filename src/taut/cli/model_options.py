@@ -33,7 +33,9 @@ def _flag(help: str, metavar: str | None = None) -> Any:
 
 
 def _keywords(
-    target: Annotated[str | None, _flag("native (the default), generic, avx2, avx512, avx512+vnni, ...")] = None,
+    target: Annotated[
+        str | None, _flag("native (the default), generic, avx2, avx512+vnni, x86-64, aarch64, ...")
+    ] = None,
     threads: Annotated[int | None, _flag("By default, decided when it runs. 1 leaves OpenMP out.")] = None,
     shape: Annotated[list[str] | None, _flag("Pin an input's shape.", "NAME=1x3x48")] = None,
     dim: Annotated[list[str] | None, _flag("Pin a dimension, or bound it.", "NAME=N|LOW..HIGH")] = None,

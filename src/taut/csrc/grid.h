@@ -106,7 +106,7 @@ TAUT_INLINE ptrdiff_t taut_chunk_tiles(const taut_part *part) { return (part->ti
 
 TAUT_INLINE taut_walk taut_start_walk(const taut_grid *grid, taut_thread *thread) {
     const taut_part part = taut_part_of(grid, thread);
-    if (!TAUT_OPENMP || !grid->steals || thread->count == 1) return (taut_walk){part, part.tiles, 0, false};
+    if (!TAUT_THREADS || !grid->steals || thread->count == 1) return (taut_walk){part, part.tiles, 0, false};
     taut_offer(thread, taut_ceil_div(part.tiles.end - part.tiles.begin, taut_chunk_tiles(&part)));
     return (taut_walk){part, {0, 0}, 0, true};
 }

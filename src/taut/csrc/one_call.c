@@ -25,7 +25,7 @@ typedef struct {
     size_t planned;
     const char *problem;
     const void *weights, *state;
-    int threads;
+    int threads;  // and, in the padding that follows, x86-64's variant
     ptrdiff_t dims_then_sizes[MODEL_DIMS + MODEL_SIZES + 1];
 } any_executor;
 

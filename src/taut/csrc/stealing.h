@@ -18,7 +18,7 @@ TAUT_INLINE void taut_open_lists(taut_thread *thread, unsigned char *scratch, pt
     taut_barrier(thread);
 }
 
-#if TAUT_OPENMP
+#if TAUT_THREADS
 TAUT_INLINE _Atomic uint64_t *taut_list_of(const taut_thread *thread, int index) {
     return (void *)(thread->lists + index * thread->list_stride);
 }

@@ -6,17 +6,28 @@
 
 #include "base.h"
 
-// Define TAUT_SINGLE_THREADED to leave OpenMP out even when the compiler has it switched on.
-#if defined(_OPENMP) && !defined(TAUT_SINGLE_THREADED)
+// The threads are OpenMP's, or else the system's if TAUT_SYSTEM_THREADS is defined. TAUT_SINGLE_THREADED leaves both
+// out.
+#if defined(TAUT_SINGLE_THREADED) || !(defined(_OPENMP) || defined(TAUT_SYSTEM_THREADS))
+#define TAUT_THREADS 0
+#define TAUT_OPENMP 0
+#elif defined(_OPENMP)
+#define TAUT_THREADS 1
 #define TAUT_OPENMP 1
 #include <omp.h>
 #include <stdatomic.h>
+#else
+#define TAUT_THREADS 1
+#define TAUT_OPENMP 0
+#include "system_threads.h"
+#endif
+
+#if TAUT_THREADS
 typedef struct {
     _Alignas(64) atomic_uint gate;
     _Alignas(64) atomic_int status;
 } taut_team;
 #else
-#define TAUT_OPENMP 0
 typedef struct {
     int status;
 } taut_team;
@@ -48,7 +59,7 @@ typedef struct {
 } taut_range;
 
 TAUT_INLINE taut_range taut_share(const taut_thread *thread, ptrdiff_t items) {
-    if (!TAUT_OPENMP || thread->count == 1) return (taut_range){0, items};
+    if (!TAUT_THREADS || thread->count == 1) return (taut_range){0, items};
     const ptrdiff_t each = items / thread->count, extra = items % thread->count;
     const ptrdiff_t begin = each * thread->index + taut_min(thread->index, extra);
     return (taut_range){begin, begin + each + (thread->index < extra)};
@@ -57,7 +68,7 @@ TAUT_INLINE taut_range taut_share(const taut_thread *thread, ptrdiff_t items) {
 // The call goes on, inside its bounds, and returns `status` at the end.
 TAUT_INLINE void taut_fail(const taut_thread *thread, taut_status status) { thread->team->status = status; }
 
-#if TAUT_OPENMP
+#if TAUT_THREADS
 // The gate counts arrivals in its low bits and openings in its high bits.
 enum { TAUT_ARRIVALS = 0xfff, TAUT_SLEEPER = 0x1000, TAUT_HAD_SLEEPER = 0x2000, TAUT_OPENING = 0x4000 };
 enum { TAUT_SPINS = 2000 };
@@ -74,8 +85,12 @@ static inline bool taut_pass_gate(atomic_uint *gate, unsigned threads) {
         unsigned now = atomic_load_explicit(gate, memory_order_acquire);
         if (now / TAUT_OPENING != opening) return now & TAUT_HAD_SLEEPER;
         if (now & TAUT_SLEEPER) return true;
+#if TAUT_OPENMP
         const bool tired = spins >= TAUT_SPINS && (now & TAUT_ARRIVALS) < threads;
         if (tired && atomic_compare_exchange_strong(gate, &now, now | TAUT_SLEEPER)) return true;
+#else
+        if (spins >= TAUT_SPINS) taut_yield();
+#endif
 #if defined(__GNUC__) && defined(__x86_64__)
         __builtin_ia32_pause();
 #elif defined(__GNUC__) && defined(__aarch64__)
@@ -92,6 +107,8 @@ static inline void taut_barrier(const taut_thread *thread) {
     if (thread->count > 1 && taut_pass_gate(&thread->team->gate, (unsigned)thread->count)) {
 #pragma omp barrier
     }
+#elif TAUT_THREADS
+    if (thread->count > 1) taut_pass_gate(&thread->team->gate, (unsigned)thread->count);
 #else
     (void)thread;
 #endif
@@ -109,11 +126,26 @@ TAUT_INLINE bool taut_may_go_on(const taut_thread *thread, bool shared) {
 TAUT_INLINE int taut_team_size(int wanted) {
 #if TAUT_OPENMP
     return (int)taut_min(wanted > 0 ? wanted : omp_get_max_threads(), TAUT_MAX_THREADS);
+#elif TAUT_THREADS
+    return (int)taut_min(wanted > 0 ? wanted : taut_processors(), TAUT_MAX_THREADS);
 #else
     (void)wanted;
     return 1;
 #endif
 }
+
+#if TAUT_THREADS && !TAUT_OPENMP
+typedef struct {
+    taut_team *team;
+    void (*work)(taut_thread *, const void *);
+    const void *job;
+} taut_errand;
+
+static inline void taut_run_errand(int index, int count, void *argument) {
+    const taut_errand *errand = argument;
+    errand->work(&(taut_thread){.team = errand->team, .index = index, .count = count}, errand->job);
+}
+#endif
 
 // Has each of at most `threads` threads call `work`.
 TAUT_INLINE taut_status taut_run_team(int threads, void (*work)(taut_thread *, const void *), const void *job) {
@@ -122,6 +154,11 @@ TAUT_INLINE taut_status taut_run_team(int threads, void (*work)(taut_thread *, c
     if (threads > 1) {
 #pragma omp parallel num_threads(threads)
         work(&(taut_thread){.team = &team, .index = omp_get_thread_num(), .count = omp_get_num_threads()}, job);
+        return team.status;
+    }
+#elif TAUT_THREADS
+    if (threads > 1) {
+        taut_run_crew(threads, taut_run_errand, &(taut_errand){&team, work, job});
         return team.status;
     }
 #endif

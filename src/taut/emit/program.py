@@ -12,6 +12,14 @@ from taut.targets import Target
 
 
 @dataclass(frozen=True)
+class Variant:
+    """Other code for the same weights and interface, for a processor that has more."""
+
+    target: Target
+    code: str
+
+
+@dataclass(frozen=True)
 class Program:
     """`code` needs only its own includes. It defines static functions, of which the last is
 
@@ -37,3 +45,5 @@ class Program:
     parallel: bool  # whether any step gains from a second thread
     stack_bytes: int  # a bound for `forward` and all that it calls
     steps: Sequence[Step] = ()  # that `code` was written from, for reports
+    variants: tuple[Variant, ...] = ()  # the sizes above then cover them all
+    serial_variants: tuple[int, ...] = ()  # those whose code only one thread may run, with `code` as number 0

@@ -50,6 +50,7 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
         "alignment": ALIGNMENT,
         "stack_bytes": stack_bytes,
         "flags": flags,
+        "variant_files": program.target.variant_files(name),
         "board": core and core.board,
         "weights_section": (core and core.weights_section) or f".rodata.{name}_weights",
         "arena_section": (core and core.arena_section) or f".bss.{name}_workspace",
@@ -61,6 +62,9 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
         own = {path: f"board_{path}" for path in ("example.c", "Makefile", "CMakeLists.txt")} | {"board.ld": "board.ld"}
         sources |= {path: fill(template, facts) for path, template in own.items()}
         sources["taut/board/board.c"] = (_CSRC / "board" / "board.c").read_text("utf-8")
+    for path, variant in zip(program.target.variant_files(name), program.variants, strict=True):
+        changes = {"variant": variant, "code": _avoid_interface_names(variant.code, name).strip()}
+        sources[path] = fill("NAME_VARIANT.c", facts | changes)
     sources |= _included_headers(sources)
     manifest = Manifest(
         name=name,
@@ -102,7 +106,7 @@ def _included_headers(sources: dict[str, str]) -> dict[str, str]:
 
 def _avoid_interface_names(code: str, name: str) -> str:
     """Steps are named after layers, and a layer may happen to be called `NAME_run`."""
-    public = "plan|run|reset|options|executor|dims|shapes|inputs|outputs|linked_weights"
+    public = "plan|run|reset|options|executor|dims|shapes|inputs|outputs|linked_weights|forward_avx2|forward_avx512"
     return re.sub(rf"\b{name}_({public})\b", r"taut_layer_\g<0>", code)
 
 

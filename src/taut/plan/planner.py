@@ -44,7 +44,10 @@ def machine_for(graph: Graph, target: Target, threads: int | None, max_stack: in
     return Machine(target, threads, max_stack - forward_bytes - 8 * (len(chosen) + _count_symbols(graph)))
 
 
-def make_plan(module: Module, target: Target, threads: int | None, max_stack: int, compress: str) -> Plan:
+def make_plan(
+    module: Module, target: Target, threads: int | None, max_stack: int, compress: str, stored_for: Target | None = None
+) -> Plan:
+    """The weights are stored as suits `stored_for`, if that is another target."""
     chosen = tuple(dims.symbols(*(size for port in module.inputs for size in port.shape)))
     machine = machine_for(module.graph, target, threads, max_stack)
     inputs = [dense(port.dtype, port.shape, None, "inputs", i) for i, port in enumerate(module.inputs)]
@@ -56,7 +59,7 @@ def make_plan(module: Module, target: Target, threads: int | None, max_stack: in
         state.append(dense(port.dtype, port.shape, None, "state", state_bytes))
         state_bytes += arena.align(state[-1].buffer.nbytes)
 
-    context = Context(machine, Matrices(module.graph, compress, target, bool(state)), set(chosen))
+    context = Context(machine, Matrices(module.graph, compress, stored_for or target, bool(state)), set(chosen))
     steps = lower(context, module.graph, [*inputs, *state], outputs, state)
     early = [s for s in steps if isinstance(s, Require) and set(dims.symbols(s.non_negative)) <= set(chosen)]
     checked_early = set(early)

@@ -47,7 +47,7 @@ class Binding:
                 ("problem", c_char_p),
                 ("weights", c_void_p),
                 ("state", c_void_p),
-                ("threads", c_int),
+                ("threads", c_int),  # and, in the padding that follows, x86-64's variant
                 ("dims", c_ssize_t * len(manifest.dims)),
                 ("shapes", c_ssize_t * sum(self._ranks)),
             )

@@ -83,6 +83,7 @@ class EmulatedProcess:
 
 def _build(project: Project, compiler: toolchain.Compiler) -> bytes:
     manifest = project.manifest
+    target = targets.resolve(manifest.target)
     facts = {
         "MODEL": manifest.name,
         "MODEL_DIMS": len(manifest.dims),
@@ -92,9 +93,10 @@ def _build(project: Project, compiler: toolchain.Compiler) -> bytes:
         f"{manifest.name.upper()}_WEIGHTS_LINKED": 0,
     }
     flags = [*manifest.flags, *(f"-D{name}={value}" for name, value in facts.items())]
-    if not targets.builds_here(targets.resolve(manifest.target)):
+    if not targets.builds_here(target):
         flags.append("-static")  # so that the emulator need not find the other architecture's libraries
-    if manifest.threads != 1 and toolchain.has_openmp(compiler):
-        flags.append("-fopenmp")
+    if manifest.threads != 1:
+        flags += toolchain.thread_flags(compiler)
     sources = {**project.sources, "taut/one_call.c": _DRIVER.read_text("utf-8")}
-    return toolchain.build_program(sources, (f"{manifest.name}.c", "taut/one_call.c"), tuple(flags), compiler)
+    mains = (f"{manifest.name}.c", *target.variant_files(manifest.name), "taut/one_call.c")
+    return toolchain.build_program(sources, mains, tuple(flags), compiler)

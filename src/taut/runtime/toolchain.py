@@ -7,8 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -25,6 +24,7 @@ _HOW_TO_GET_ONE = (
     "or name one with cc= or $CC."
 )
 _OPENMP_PROBE = "#include <omp.h>\nint threads(void) { return omp_get_max_threads(); }\n"
+_SYSTEM_THREADS = ("-DTAUT_SYSTEM_THREADS", "-pthread")
 _LINES_SHOWN = 20
 
 
@@ -38,8 +38,8 @@ class Compiler:
         """With flags that the user's own can override."""
         return replace(self, flags=(*defaults, *self.flags))
 
-    def build_shared(self, source: Path, flags: tuple[str, ...]) -> Path:
-        return self.build([source], (*flags, "-fPIC", "-shared"), source.with_suffix(".so"))
+    def build_shared(self, source: Path, flags: tuple[str, ...], others: Sequence[Path] = ()) -> Path:
+        return self.build([source, *others], (*flags, "-fPIC", "-shared"), source.with_suffix(".so"))
 
     def build(self, sources: list[Path], flags: tuple[str, ...], output: Path) -> Path:
         command = [*self.command, "-O2", *self.flags, *flags, *map(str, sources), "-lm", "-o", str(output)]
@@ -118,13 +118,19 @@ def load_library(project: Project, compiler: Compiler) -> ctypes.CDLL:
     """The weights stay out of the library, since the process already holds them."""
     manifest = project.manifest
     flags = (*manifest.flags, f"-D{manifest.name.upper()}_WEIGHTS_LINKED=0")
-    return load_c(project.sources, f"{manifest.name}.c", flags, compiler, threaded=manifest.threads != 1)
+    variants = targets.resolve(manifest.target).variant_files(manifest.name)
+    return load_c(project.sources, f"{manifest.name}.c", flags, compiler, manifest.threads != 1, variants)
 
 
 def load_c(
-    sources: dict[str, str], main: str, flags: tuple[str, ...], compiler: Compiler, threaded: bool
+    sources: dict[str, str],
+    main: str,
+    flags: tuple[str, ...],
+    compiler: Compiler,
+    threaded: bool,
+    others: Sequence[str] = (),
 ) -> ctypes.CDLL:
-    """Builds `main`, which is one of `sources`, as a shared library, unless the cache has it."""
+    """Builds `main` and any `others`, which are among `sources`, as a shared library, unless the cache has it."""
 
     def record_name(flags: tuple[str, ...]) -> str:
         machine = (sys.platform, sorted(host.features()))  # flags such as -march=native depend on it
@@ -133,14 +139,9 @@ def load_c(
     if threaded:
         if library := _recall(record_name((*flags, "-fopenmp"))):
             return library
-        if has_openmp(compiler):
-            flags = (*flags, "-fopenmp")
+        flags = (*flags, *thread_flags(compiler))
     name = record_name(flags)
-    library = cache.once(name, lambda: _recall(name), lambda: _build(name, sources, main, flags, compiler))
-    if threaded and "-fopenmp" not in flags:
-        advice = "Install its OpenMP library (libomp-dev for clang), or pass threads=1."
-        warnings.warn(f"{compiler.command[0]} lacks OpenMP, so models run on one thread. {advice}", stacklevel=1)
-    return library
+    return cache.once(name, lambda: _recall(name), lambda: _build(name, sources, main, others, flags, compiler))
 
 
 def _recall(name: str) -> ctypes.CDLL | None:
@@ -153,11 +154,13 @@ def _recall(name: str) -> ctypes.CDLL | None:
         return None
 
 
-def _build(name: str, sources: dict[str, str], main: str, flags: tuple[str, ...], compiler: Compiler) -> ctypes.CDLL:
+def _build(
+    name: str, sources: dict[str, str], main: str, others: Sequence[str], flags: tuple[str, ...], compiler: Compiler
+) -> ctypes.CDLL:
     try:
         with tempfile.TemporaryDirectory(prefix="taut-", ignore_cleanup_errors=True) as folder:
             write_files(Path(folder), {path: text.encode() for path, text in sources.items()})
-            built = compiler.build_shared(Path(folder, main), flags)
+            built = compiler.build_shared(Path(folder, main), flags, [Path(folder, other) for other in others])
             digest = cache.file_digest(built)
             if cache.store(f"{digest}.so", built.read_bytes()):
                 cache.write_record(name, digest)
@@ -168,11 +171,12 @@ def _build(name: str, sources: dict[str, str], main: str, flags: tuple[str, ...]
 
 
 @lru_cache
-def has_openmp(compiler: Compiler) -> bool:
+def thread_flags(compiler: Compiler) -> tuple[str, ...]:
+    """For OpenMP if the compiler has it, or else for the system's own threads."""
     try:
         with tempfile.TemporaryDirectory(prefix="taut-") as folder:
             Path(folder, "probe.c").write_text(_OPENMP_PROBE)
             compiler.build_shared(Path(folder, "probe.c"), ("-fopenmp",))
     except (BuildError, OSError):
-        return False
-    return True
+        return _SYSTEM_THREADS
+    return ("-fopenmp",)

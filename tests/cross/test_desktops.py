@@ -1,0 +1,87 @@
+"""One export for every x86-64 processor, and exports for macOS and Windows."""
+
+import importlib.util
+import sys
+
+import numpy as np
+import pytest
+from support import compiled, lookup
+from support.requirements import require, require_program
+
+from taut import host, ir, options, targets
+from taut.emit.render import render
+from taut.ir.dtypes import F32
+from taut.model import ClosedModel
+
+x86_only = pytest.mark.skipif(host.architecture() != "x86_64", reason="needs an x86-64 compiler")
+
+_RNG = np.random.default_rng(0)
+X, W = (_RNG.standard_normal(shape).astype(F32) for shape in ((96, 200), (200, 150)))
+
+
+def model(target, link_weights=True, compress="never", **settings):
+    """Large enough for threads, with a barrier between two products."""
+    module = compiled.module_of(lambda x: (x @ ir.constant(W)) @ ir.constant(W.T[:, :20]), (F32, X.shape))
+    program = compiled.translate(module, target, compress=compress)
+    assert program.parallel
+    return ClosedModel(render(program, "net", link_weights=link_weights), options.check(**settings))
+
+
+@pytest.fixture(scope="module")
+def fixed_results():
+    results = {name: model(name)(X)["y0"] for name in ("generic", "avx2")}
+    compiled.assert_close(list(results.values()), [(X.astype(float) @ W @ W.T[:, :20]).astype(F32)] * 2)
+    assert results["generic"].tobytes() != results["avx2"].tobytes()  # only one of them fuses its multiply-adds
+    return results
+
+
+@x86_only
+@pytest.mark.parametrize(("compiler", "compress"), [("gcc", "never"), ("clang", "always")])
+def test_one_export_takes_the_best_code_that_the_processor_can_run(fixed_results, compiler, compress, tmp_path):
+    model("x86-64", compress=compress).export(tmp_path)
+    assert (tmp_path / "net_weights.bin").stat().st_size == model("avx2", compress=compress).memory.weights
+    lookup.shell("make", f"CC={require_program(compiler)}", f"CFLAGS={lookup.STRICT}", "example", cwd=tmp_path)
+    X.tofile(tmp_path / "x")
+    qemu = require_program("qemu-x86_64")
+    launchers = {cpu: (qemu, "-cpu", cpu) for cpu in ("qemu64", "SandyBridge", "Haswell,-xsave", "Haswell")}
+    for cpu, launcher in (launchers | {"this one": ()}).items():
+        lookup.shell(*launcher, "./example", "--threads", 2, "x", "y", cwd=tmp_path)
+        fused = cpu == "Haswell" or (not launcher and targets.runs_here(targets.resolve("avx2")))
+        assert (tmp_path / "y").read_bytes() == fixed_results["avx2" if fused else "generic"].tobytes(), cpu
+
+
+@x86_only
+def test_avx2_runs_under_qemu_on_a_processor_without_it(monkeypatch):
+    require_program("qemu-x86_64")
+    monkeypatch.setattr("taut.host.features", frozenset)
+    assert targets.resolve("native").name == "generic"
+    values = lookup.model(target="avx2")([[9, 0, 5]], 2)["values"]
+    np.testing.assert_array_equal(values, lookup.TABLE[[[9, 0, 5]]] * 2)
+
+
+def test_the_systems_threads_give_the_bits_of_one(fixed_results, cc_without_openmp):
+    for threads in (2, 7):
+        result = model("generic", cc=cc_without_openmp, threads=threads)(X)["y0"]
+        assert result.tobytes() == fixed_results["generic"].tobytes()
+
+
+@pytest.mark.parametrize(
+    ("system", "target", "magic"),
+    [
+        ("aarch64-macos", "aarch64+dotprod", b"\xcf\xfa\xed\xfe"),
+        ("x86_64-windows-gnu", "x86-64", b"\x64\x86"),
+    ],
+)
+def test_an_export_builds_for_macos_and_windows(system, target, magic, tmp_path):
+    require(importlib.util.find_spec("ziglang"), "the ziglang package is not installed")
+    model(target).export(tmp_path)
+    model(target, link_weights=False).export(tmp_path / "mapped")
+    # It stops at the objects, since zig would first spend minutes building the system's libraries.
+    zig = [sys.executable, "-m", "ziglang", "cc", "-target", system, "-O2", "-std=c11", *lookup.STRICT.split(), "-c"]
+    variants, objects = targets.resolve(target).variant_files("net"), {}
+    for source in ("net.c", *variants, "net_weights.c", "example.c", "mapped/net_loader.c"):
+        lookup.shell(*zig, "-DTAUT_SYSTEM_THREADS", source, "-o", "built.o", cwd=tmp_path)
+        objects[source] = (tmp_path / "built.o").read_bytes()
+    assert all(code.startswith(magic) for code in objects.values())
+    assert (tmp_path / "net_weights.bin").read_bytes() in objects["net_weights.c"]
+    assert (b"pthread_create" if "macos" in system else b"_beginthreadex") in objects["net.c"]
