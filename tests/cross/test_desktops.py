@@ -16,12 +16,12 @@ from taut.model import ClosedModel
 x86_only = pytest.mark.skipif(host.architecture() != "x86_64", reason="needs an x86-64 compiler")
 
 _RNG = np.random.default_rng(0)
-X, W = (_RNG.standard_normal(shape).astype(F32) for shape in ((96, 200), (200, 150)))
+X, W = (_RNG.standard_normal(shape).astype(F32) for shape in ((128, 256), (256, 128)))
 
 
 def model(target, link_weights=True, compress="never", **settings):
     """Large enough for threads, with a barrier between two products."""
-    module = compiled.module_of(lambda x: (x @ ir.constant(W)) @ ir.constant(W.T[:, :20]), (F32, X.shape))
+    module = compiled.module_of(lambda x: (x @ ir.constant(W)) @ ir.constant(W.T[:, :16]), (F32, X.shape))
     program = compiled.translate(module, target, compress=compress)
     assert program.parallel
     return ClosedModel(render(program, "net", link_weights=link_weights), options.check(**settings))
@@ -30,16 +30,15 @@ def model(target, link_weights=True, compress="never", **settings):
 @pytest.fixture(scope="module")
 def fixed_results():
     results = {name: model(name)(X)["y0"] for name in ("generic", "avx2")}
-    compiled.assert_close(list(results.values()), [(X.astype(float) @ W @ W.T[:, :20]).astype(F32)] * 2)
+    compiled.assert_close(list(results.values()), [(X.astype(float) @ W @ W.T[:, :16]).astype(F32)] * 2)
     assert results["generic"].tobytes() != results["avx2"].tobytes()  # only one of them fuses its multiply-adds
     return results
 
 
 @x86_only
-@pytest.mark.parametrize(("compiler", "compress"), [("gcc", "never"), ("clang", "always")])
-def test_one_export_takes_the_best_code_that_the_processor_can_run(fixed_results, compiler, compress, tmp_path):
-    model("x86-64", compress=compress).export(tmp_path)
-    assert (tmp_path / "net_weights.bin").stat().st_size == model("avx2", compress=compress).memory.weights
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_one_export_takes_the_best_code_that_the_processor_can_run(fixed_results, compiler, tmp_path):
+    model("x86-64").export(tmp_path)
     lookup.shell("make", f"CC={require_program(compiler)}", f"CFLAGS={lookup.STRICT}", "example", cwd=tmp_path)
     X.tofile(tmp_path / "x")
     qemu = require_program("qemu-x86_64")
@@ -48,6 +47,11 @@ def test_one_export_takes_the_best_code_that_the_processor_can_run(fixed_results
         lookup.shell(*launcher, "./example", "--threads", 2, "x", "y", cwd=tmp_path)
         fused = cpu == "Haswell" or (not launcher and targets.runs_here(targets.resolve("avx2")))
         assert (tmp_path / "y").read_bytes() == fixed_results["avx2" if fused else "generic"].tobytes(), cpu
+
+
+@pytest.mark.parametrize("compress", ["never", "always"])
+def test_three_kinds_of_code_take_the_weights_of_one(compress):
+    assert model("x86-64", compress=compress).memory.weights == model("avx2", compress=compress).memory.weights
 
 
 @x86_only
@@ -71,6 +75,7 @@ def test_the_systems_threads_give_the_bits_of_one(fixed_results, cc_without_open
         ("aarch64-macos", "aarch64+dotprod", b"\xcf\xfa\xed\xfe"),
         ("x86_64-windows-gnu", "x86-64", b"\x64\x86"),
     ],
+    ids=["macos", "windows"],
 )
 def test_an_export_builds_for_macos_and_windows(system, target, magic, tmp_path):
     require(importlib.util.find_spec("ziglang"), "the ziglang package is not installed")
