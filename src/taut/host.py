@@ -3,6 +3,7 @@
 import platform
 import sys
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 _CPUINFO = Path("/proc/cpuinfo")
@@ -38,9 +39,7 @@ def _listed_by_linux() -> list[str]:
 
 def _listed_by_numpy() -> list[str]:
     """NumPy asks the processor itself, on every system."""
-    from numpy._core import _multiarray_umath
-
-    table: dict[str, bool] = getattr(_multiarray_umath, "__cpu_features__", {})
+    table: dict[str, bool] = getattr(import_module("numpy._core._multiarray_umath"), "__cpu_features__", {})
     found = [name for name, present in table.items() if present]
     # Older versions do not ask about BMI2, which came with AVX2. NAME_plan checks for it all the same.
     return [*found, "BMI2"] if "AVX2" in found and "BMI2" not in table else found

@@ -91,9 +91,15 @@ class Model(ABC):
 
     def _measure_on_board(self, inputs: Mapping[str, Any]) -> Measurement | None:
         """Runs once, if the target is a microcontroller."""
-        arrays = [conform(inputs[port.name], port.dtype, f"input {port.name!r}") for port in self.inputs]
+        arrays = self._in_order(inputs)
         runner = self._closed_for(arrays)._build()
         return runner.measure(arrays)[1] if isinstance(runner, EmulatedBoard) else None
+
+    def _is_emulated(self, inputs: Mapping[str, Any]) -> bool:
+        return not targets.runs_here(targets.resolve(self._closed_for(self._in_order(inputs))._project.manifest.target))
+
+    def _in_order(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
+        return [conform(inputs[port.name], port.dtype, f"input {port.name!r}") for port in self.inputs]
 
     def _wrong_names(self, inputs: object) -> InputError:
         names = list(self._input_names)

@@ -1,6 +1,7 @@
 """Real models on the Arm application processors, through `model.run` and qemu-user."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -91,6 +92,13 @@ def test_a_processor_that_lacks_the_instructions_gets_a_status(target, lacking, 
     refused = lookup.run_example(tmp_path, [1, 2], launcher=(qemu, "-cpu", lacking), check=False)
     assert refused.returncode == 2 and "status 7" in refused.stderr
     lookup.assert_example_is_right(tmp_path, launcher=(qemu, "-cpu", having))
+
+
+def test_verify_and_bench_work_through_the_emulator_and_say_that_its_time_means_nothing(models):
+    require_tools("armv7")
+    arguments = (models / "mnist_8.onnx", "--target", "armv7", "--threads", 1, "--compress", "never")
+    lookup.shell(sys.executable, "-m", "taut", "verify", *arguments)
+    assert "means nothing" in lookup.shell(sys.executable, "-m", "taut", "bench", *arguments, "--seconds", 0).stdout
 
 
 def test_export_needs_no_tools_and_a_run_names_the_missing_package(monkeypatch, tmp_path):

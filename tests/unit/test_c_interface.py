@@ -48,7 +48,13 @@ def test_builds_without_warnings_whatever_the_names(tmp_path, compiler, link_wei
 
 def test_holds_only_the_headers_that_it_needs(tmp_path):
     lookup.model().export(tmp_path)
-    assert {path.name for path in (tmp_path / "taut").iterdir()} == {"base.h", "example_io.h", "status.h", "team.h"}
+    assert {path.name for path in (tmp_path / "taut").iterdir()} == {
+        "base.h",
+        "example_io.h",
+        "status.h",
+        "system_threads.h",
+        "team.h",
+    }
 
 
 def test_library_has_no_allocator_no_io_and_no_mutable_globals(built):

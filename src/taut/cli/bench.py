@@ -40,9 +40,10 @@ def bench(
     with report.working(f"Compiling {model.name}"):
         compiled = open_model(model, options)
         feeds = samples.given_or_random(compiled, inputs, np.random.default_rng(seed))
+        emulated = compiled._is_emulated(feeds)
+        if emulated and (compare or profile or html):
+            raise OptionError("--compare, --profile and --html take times, and an emulator's mean nothing.")
         if measurement := compiled._measure_on_board(feeds):
-            if compare or profile or html:
-                raise OptionError("--compare, --profile and --html take times, and an emulator's mean nothing.")
             _report_instructions(measurement, as_json)
             return
         compiled.run(feeds)
@@ -62,13 +63,16 @@ def bench(
     shapes = {name: list(array.shape) for name, array in feeds.items()}
     team = threads.team_size(options.get("threads") or compiled._threads)
     if as_json:
-        report.print_json({"inputs": shapes, "threads": team, "times": results, "speedup": speedup, "layers": layers})
+        facts = {"inputs": shapes, "threads": team, "times": results, "speedup": speedup, "layers": layers}
+        report.print_json(facts | {"emulated": emulated})
         return
     if layers is not None:
         _print_layers(layers)
     print(f"inputs {shapes}, threads {team}")
     rows = [(name, f"{r['median_ms']:.4g} ms", f"{r['best_ms']:.4g} ms", r["calls"]) for name, r in results.items()]
     report.print_table([("", "median", "best", "calls"), *rows])
+    if emulated:
+        print("The model ran under QEMU. An emulator's time means nothing: it says only that the model runs.")
     if speedup:
         print(f"taut runs at {speedup:.2f}x the speed of {reference.name}.")
 

@@ -33,6 +33,10 @@ def measure(project: Project, options: Options, steps: int, arrays: Sequence[Any
     """Each time is the median of several rounds' means, less what reading the clock costs."""
     if not targets.runs_here(targets.resolve(project.manifest.target)):
         raise UnsupportedError(f"this processor cannot run {project.manifest.target!r}, so it cannot time its layers.")
+    if targets.resolve(project.manifest.target).variants:
+        raise UnsupportedError(
+            f"{project.manifest.target!r} has several kinds of code. To time layers, name one of them."
+        )
     main = f"{project.manifest.name}.c"
     hooked = replace(project, sources=project.sources | {main: _HOOK.read_text("utf-8") + project.sources[main]})
     library = toolchain.load_library(hooked, toolchain.find_compiler(options.cc, options.cflags))
