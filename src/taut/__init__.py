@@ -7,6 +7,7 @@ from taut.errors import TautError
 from taut.runtime import threads as _threads  # from here on, a fork is noticed
 
 if TYPE_CHECKING:
+    from taut import limbs
     from taut.api import compile, load
     from taut.language.model import LanguageModel
     from taut.matrix.product import matmul, scale_to_uint64
@@ -21,6 +22,7 @@ __all__ = [
     "TautError",
     "compile",
     "compress",
+    "limbs",
     "load",
     "load_matrix",
     "matmul",
@@ -40,6 +42,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "limbs":
+        return importlib.import_module("taut.limbs")
     if name not in _HOMES:
         raise AttributeError(f"module 'taut' has no attribute {name!r}")
     globals()[name] = value = getattr(importlib.import_module(f"taut.{_HOMES[name]}"), name)
@@ -47,4 +51,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*globals(), *_HOMES, "limbs"})

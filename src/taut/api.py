@@ -1,7 +1,7 @@
 """From a model to something that runs."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from taut.emit import project as folders
 from taut.errors import OptionError
 from taut.model import ClosedModel, Model, OpenModel
-from taut.options import Options, check
+from taut.options import LIMB_COUNTS, TFLITE, Options, check
 from taut.origin import Origin
 from taut.runtime import cache, projects
 from taut.signature import NamedShape, Signature
@@ -41,6 +41,7 @@ def compile(
     board: str | None = None,
     weights_section: str | None = None,
     arena_section: str | None = None,
+    calibration: Iterable[Any] | None = None,
 ) -> Model:
     """Compiles a model to C, builds that and loads it. The result is cached by content.
 
@@ -54,7 +55,8 @@ def compile(
         state: Maps outputs to the inputs that they feed in the next call.
         weight_dtype: "bf16" or "fp16" rounds the weights, which changes the results.
         compress: Whether weights stay losslessly compressed in memory: "auto", "always" or "never".
-        math: None computes in the model's own types. "bf16" allows products in bfloat16.
+        math: None computes in the model's own types. "bf16" allows products in bfloat16. "int8x2" to
+            "int8x4" make every product of int8 products, with that many limbs a number.
         max_stack: The most bytes of stack that the C may use.
         name: The prefix of every C symbol. By default it comes from the file's name.
         cc: The C compiler. By default it is $CC, or else the first of cc, gcc and clang.
@@ -64,6 +66,7 @@ def compile(
         board: The QEMU board that runs a cortex-m target. By default, the one with that very core.
         weights_section: The linker section of the weights, on a cortex-m target.
         arena_section: The linker section of a workspace that `NAME_DEFINE_WORKSPACE` defines there.
+        calibration: Sample inputs, from which target "tflite-int8" takes its ranges.
     """
     options = check(
         target=target,
@@ -84,6 +87,7 @@ def compile(
         board=board,
         weights_section=weights_section,
         arena_section=arena_section,
+        calibration=calibration,
     )
     compiled = translate(model, options)
     return compiled._build_if_runnable() if isinstance(compiled, ClosedModel) else compiled
@@ -100,6 +104,10 @@ def load(
     if not isinstance(folder, str | os.PathLike):
         raise OptionError(f"taut.load takes the path of an exported folder, not a {type(folder).__name__}.")
     options = check(threads=threads, cc=cc, cflags=cflags)
+    if Path(folder, "limbs.json").is_file() and not Path(folder, "taut.json").exists():
+        from taut.accelerator.model import load as load_tflite
+
+        return load_tflite(Path(folder), options.threads)
     return ClosedModel(folders.read(Path(folder)), options)._build_if_runnable()
 
 
@@ -119,6 +127,8 @@ def translate(model: Any, options: Options) -> Model:
     origin = Origin(model)
     options = replace(options, name=options.name or origin.name)
     signature = Signature(origin, options)
+    if options.calibration is not None:
+        return _translate_to_tflite(origin, signature, options)
     frozen = {name: (array.shape, cache.digest(array.tobytes())) for name, array in signature.constants.items()}
 
     def compile_for(shapes: dict[str, NamedShape]) -> ClosedModel:
@@ -126,6 +136,23 @@ def translate(model: Any, options: Options) -> Model:
         return from_module(identity, lambda: build_module(origin, signature, shapes), options)
 
     return OpenModel(signature, compile_for) if signature.is_open else compile_for(signature.closed_shapes())
+
+
+def _translate_to_tflite(origin: Origin, signature: Signature, options: Options) -> Model:
+    from taut.accelerator import calibration, model
+
+    if options.math not in LIMB_COUNTS:
+        raise OptionError(f"target {TFLITE!r} needs math to be one of {', '.join(map(repr, LIMB_COUNTS))}.")
+    if options.weight_dtype or options.compress == "always":
+        raise OptionError(f"target {TFLITE!r} stores its weights as limbs. Leave out weight_dtype and compress.")
+    if (options.max_ram, options.max_flash) != (None, None):
+        raise OptionError(f"with target {TFLITE!r} the accelerator's own compiler settles max_ram and max_flash.")
+    samples = calibration.stacks(options.calibration or (), signature.inputs)
+    given = [stack.shape[1:] for stack in samples]
+    # Accelerators need static shapes, so even a bounded dimension takes the samples' size.
+    shapes = signature.shapes_for(given) | {port.name: given[at] for at, port in enumerate(signature.inputs)}
+    module = build_module(origin, signature, shapes)
+    return model.build(module, samples, LIMB_COUNTS[options.math], options.name or origin.name, options.threads)
 
 
 def build_module(origin: Origin, signature: Signature, shapes: dict[str, NamedShape]) -> "Module":

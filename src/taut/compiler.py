@@ -13,6 +13,7 @@ from taut.passes.bf16_math import multiply_in_bf16
 from taut.passes.fuse import fuse
 from taut.passes.hoist import hoist_maps
 from taut.passes.legalize import legalize
+from taut.passes.limb_math import multiply_in_limbs
 from taut.passes.round_weights import round_weights
 from taut.passes.simplify import simplify
 from taut.plan.planner import machine_for, make_plan
@@ -73,5 +74,8 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
         graph = round_weights(graph, {"bf16": BF16, "fp16": F16}[settings.weight_dtype])
     if settings.math == "bf16" and settings.target.multiplies_bf16:
         graph = multiply_in_bf16(graph)
+    if settings.math and settings.math.startswith("int8x"):
+        byte = I8 if settings.target.signed_activations else U8
+        graph = legalize(multiply_in_limbs(graph, int(settings.math.removeprefix("int8x")), byte), byte)
     machine = machine_for(graph, settings.target, settings.threads, settings.max_stack)
     return fuse(hoist_maps(graph), machine.has_stack_for)

@@ -69,6 +69,8 @@ class Inspection:
 
 def inspect(model: Any, options: Options, given: Sequence[tuple[int, ...]] | None = None) -> Inspection:
     """`given` are the shapes of the inputs, to settle open dimensions. A damaged file or a wrong name still raises."""
+    if options.calibration is not None:
+        raise OptionError("inspect describes C, and target 'tflite-int8' has none. Compile it to see its size.")
     try:
         origin = Origin(model)
     except ObstaclesError as error:

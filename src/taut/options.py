@@ -17,7 +17,9 @@ from taut.targets import Target
 
 WEIGHT_DTYPES = (None, "bf16", "fp16")
 COMPRESSIONS = ("auto", "always", "never")
-MATHS = (None, "bf16")
+LIMB_COUNTS = {"int8x2": 2, "int8x3": 3, "int8x4": 4}
+MATHS = (None, "bf16", *LIMB_COUNTS)
+TFLITE = "tflite-int8"
 
 _LARGEST_SIZE = 2**31 - 1
 
@@ -39,6 +41,7 @@ class Options:
     cflags: tuple[str, ...]
     max_ram: int | None = None
     max_flash: int | None = None
+    calibration: tuple[object, ...] | None = None  # None unless the target is TFLITE, which is no processor
 
 
 def check(
@@ -61,13 +64,14 @@ def check(
     board: object = None,
     weights_section: object = None,
     arena_section: object = None,
+    calibration: object = None,
 ) -> Options:
     """Checks all that can be checked without the model."""
     feeds = _mapping("state", state, "{'h_out': 'h_in'}")
     if not all(isinstance(fed, str) for fed in feeds.values()) or len(set(feeds.values())) < len(feeds):
         raise OptionError(f"state={state!r} must map each output's name to the name of a different input.")
     return Options(
-        target=_on_board(targets.resolve(str(target)), board, weights_section, arena_section),
+        target=_on_board(targets.resolve("generic" if target == TFLITE else str(target)), board, weights_section, arena_section),
         threads=None if threads is None else _integer("threads", threads, 1, MOST_THREADS),
         shapes={key: _shape(key, shape) for key, shape in _mapping("shapes", shapes, "{'x': (1, 3, 48)}").items()},
         dims={key: _bounds(key, size) for key, size in _mapping("dims", dims, "{'seq': (1, 512)}").items()},
@@ -80,6 +84,7 @@ def check(
         name=None if name is None else naming.check(name),
         cc=_words("cc", cc),
         cflags=_words("cflags", cflags),
+        calibration=_calibration(calibration, target),
         max_ram=None if max_ram is None else _integer("max_ram", max_ram, 0, 2**63 - 1),
         max_flash=None if max_flash is None else _integer("max_flash", max_flash, 0, 2**63 - 1),
     )
@@ -108,6 +113,19 @@ def _section(option: str, value: object) -> str | None:
     if value is None or (isinstance(value, str) and re.fullmatch(r"[.A-Za-z_][.\w]{0,127}", value, re.ASCII)):
         return value
     raise OptionError(f"{option} must be a section's name, of letters, digits, _ and dots, not {value!r}.")
+
+
+def _calibration(samples: Any, target: object) -> tuple[object, ...] | None:
+    if target != TFLITE:
+        if samples is not None:
+            raise OptionError(f"calibration is only for target {TFLITE!r}. On a processor, limbs need none.")
+        return None
+    try:
+        if not isinstance(samples, str | Mapping):
+            return () if samples is None else tuple(samples)
+    except TypeError:
+        pass
+    raise OptionError(f"calibration must be a list of sample inputs, not a {type(samples).__name__}.")
 
 
 def _integer(what: str, value: Any, low: int, high: int) -> int:

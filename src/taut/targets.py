@@ -159,7 +159,7 @@ def resolve(name: str) -> Target:
         return _extend(best, [extension for extension in best.extensions if runs_here(_extend(best, [extension]))])
     baseline, *extensions = str(name).split("+")
     if baseline not in _NAMED:
-        raise OptionError(f"unknown target {name!r}. Choose from: native, {', '.join(_NAMED)}.")
+        raise OptionError(f"unknown target {name!r}. Choose from: native, {', '.join(_NAMED)}, tflite-int8.")
     target = _NAMED[baseline]
     if unknown := [extension for extension in extensions if extension not in target.extensions]:
         offered = ", ".join(target.extensions) or "none"

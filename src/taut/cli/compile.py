@@ -40,7 +40,8 @@ def compile(
         return
     report.print_ports(compiled.inputs, compiled.outputs)
     print(", ".join(f"{part} {report.show_bytes(size)}" for part, size in sizes.items()))
-    print(f"Wrote {output}. Run `make` there to build the library and its example.")
+    is_c = options.get("target") != "tflite-int8"
+    print(f"Wrote {output}." + " Run `make` there to build the library and its example." * is_c)
 
 
 def _random_inputs(compiled: "Model") -> dict[str, Any]:

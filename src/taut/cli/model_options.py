@@ -43,7 +43,7 @@ def _keywords(
     state: Annotated[list[str] | None, _flag("Feed an output to an input of the next call.", "OUT=IN")] = None,
     weight_dtype: Annotated[str | None, _flag("Round the weights. This changes the results.", "bf16|fp16")] = None,
     compress: Annotated[str | None, _flag("Keep weights losslessly compressed.", "auto|always|never")] = None,
-    math: Annotated[str | None, _flag("Allow products in a narrower type.", "bf16")] = None,
+    math: Annotated[str | None, _flag("Allow products in a narrower type.", "bf16|int8x2..int8x4")] = None,
     max_stack: Annotated[int | None, _flag("The most stack that the C may use (20000).", "BYTES")] = None,
     name: Annotated[str | None, _flag("The prefix of every C symbol. By default, from the file's name.")] = None,
     cc: Annotated[str | None, _flag("The C compiler that builds the model to run here.")] = None,
@@ -53,6 +53,7 @@ def _keywords(
     board: Annotated[str | None, _flag("The QEMU board that runs a cortex-m target.")] = None,
     weights_section: Annotated[str | None, _flag("The linker section of a cortex-m target's weights.")] = None,
     arena_section: Annotated[str | None, _flag("The linker section of its workspace.")] = None,
+    calibration: Annotated[list[Path] | None, _flag("Sample inputs, for target tflite-int8.", "FILE")] = None,
 ) -> Keywords:
     keywords = {
         "target": target,
@@ -73,6 +74,7 @@ def _keywords(
         "board": board,
         "weights_section": weights_section,
         "arena_section": arena_section,
+        "calibration": [*map(_sample, calibration)] if calibration else None,
     }
     return {key: value for key, value in keywords.items() if value is not None}
 
@@ -127,6 +129,13 @@ def _shape(text: str) -> tuple[int, ...]:
 
 def _bounds(text: str) -> int | tuple[int, ...]:
     return tuple(map(int, text.split(".."))) if ".." in text else int(text)
+
+
+def _sample(path: Path) -> object:
+    from taut.cli import tensor_files
+
+    arrays = tensor_files.read(path)
+    return tuple(arrays.values()) if len(arrays) == 1 or "arr_0" in arrays else arrays
 
 
 def _constant(text: str) -> object:

@@ -40,6 +40,7 @@ def verify(
     import numpy as np
 
     from taut import api
+    from taut.accelerator.model import TfliteModel
     from taut.cli import agreement, peer, samples
     from taut.options import check
 
@@ -51,6 +52,10 @@ def verify(
         reference = peer.for_model(model, check(**options))
         standard = agreement.Standard(tolerance, agreement.usual_cosine(model) if cosine is None else cosine)
         calls = [samples.given_or_random(compiled, inputs, random)]
+        saturated = compiled.saturated(calls[0]) if isinstance(compiled, TfliteModel) else None
+        if saturated:
+            _print_saturated(saturated, as_json)
+            raise typer.Exit(report.CHECK_FAILED)
         found = [compiled.run(calls[0])]
         if compiled.memory.state:
             calls += [samples.given_or_random(compiled, inputs, random) for _ in range(steps - 1)]
@@ -74,7 +79,9 @@ def verify(
             "outputs": [*map(asdict, outputs)],
             "rounding": None,
         }
-        if any(option in options for option in _ROUNDING_OPTIONS):
+        if saturated is not None:
+            facts["saturated"] = saturated
+        elif any(option in options for option in _ROUNDING_OPTIONS):
             exact = api.compile(model, **{key: options[key] for key in options if key not in _ROUNDING_OPTIONS})
             unrounded = [*map(exact.run, calls)]
             facts["rounding"] = {
@@ -84,7 +91,9 @@ def verify(
                 "outputs": [*map(asdict, _worst(standard, found, unrounded))],
             }
         facts |= {"first_wrong_layer": None, "layers": [], "search_problem": None}
-        if not facts["ok"]:
+        if not facts["ok"] and saturated is not None:
+            facts["search_problem"] = "none saturates, so more limbs or a wider --tolerance may be needed."
+        elif not facts["ok"]:
             facts |= _search(model, options, calls, standard)
 
     if as_json:
@@ -116,6 +125,14 @@ def _search(model: Path, options: Keywords, calls: Sequence["Arrays"], standard:
         return {"search_problem": str(error) or type(error).__name__}
     first = culprit.first_wrong(findings)
     return {"first_wrong_layer": first and describe(first), "layers": [*map(describe, findings)]}
+
+
+def _print_saturated(names: Sequence[str], as_json: bool) -> None:
+    if as_json:
+        report.print_json({"ok": False, "saturated": names})
+    else:
+        report.print_table((name, "saturates") for name in names)
+        print("These inputs pass the calibrated range. Add inputs like them to --calibration.")
 
 
 def _print(model: Path, facts: Mapping[str, Any]) -> None:

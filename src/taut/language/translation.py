@@ -27,6 +27,8 @@ def translate(name_or_folder: str | os.PathLike[str], context: int | None, optio
     """On a hit in the cache, the checkpoint's weights are not opened. The C is built when the model first runs."""
     if not isinstance(name_or_folder, str | os.PathLike):
         raise OptionError(f"a language model is a hub name or a folder, not a {type(name_or_folder).__name__}.")
+    if options.calibration is not None:
+        raise OptionError("target 'tflite-int8' covers dense and convolutional networks, not language models.")
     if unfit := [name for name in ("shapes", "dims", "constants", "state") if getattr(options, name)]:
         raise OptionError(f"a language model takes no {' or '.join(unfit)}. Its one size to choose is the context.")
     checkpoint = hub.Checkpoint(hub.locate(name_or_folder, cache.directory() / "hub"))

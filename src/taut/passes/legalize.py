@@ -11,7 +11,7 @@ from taut.ir.dtypes import F32, I8, I32, U8, DType
 from taut.ir.rewrite import rewrite
 
 _MOST_WINDOW_AXES = 3
-_EXACT_FLOAT_TERMS = 2**24 // 255**2
+_LARGEST_BYTE = {I8: 128, U8: 255}
 
 
 def legalize(graph: Graph, byte: DType = U8) -> Graph:
@@ -58,7 +58,7 @@ def _matmul(a: Value, b: Value, byte: DType) -> Value:
         return a @ b
     if a.dtype in (I8, U8) and b.data is not None:
         return _byte_product(a, b, ir.matmul, b.rank - 1, 1, byte)
-    if a.dtype in (I8, U8) and dims.upper(a.shape[-1]) <= _EXACT_FLOAT_TERMS:
+    if a.dtype in (I8, U8) and dims.upper(a.shape[-1]) * _LARGEST_BYTE[a.dtype] * _LARGEST_BYTE[b.dtype] <= 2**24:
         return (a.cast(F32) @ b.cast(F32)).cast(I32)
     products = _widen_bytes(ir.unsqueeze(a, -1)) * _widen_bytes(ir.unsqueeze(b, -3))
     return ir.squeeze(ir.reduce("add", products, [-2]), -2)

@@ -1,0 +1,87 @@
+"""Limbs in a .npz file, made from a .npy or WAV file and turned back into one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from taut.errors import InputError, OptionError
+from taut.limbs import wav
+from taut.limbs.planes import Limbs, merge, split, split_bytes
+from taut.weights.files import replacing
+
+FORMAT = 1
+
+
+def split_file(source: Path, output: Path, count: int | None, dtype: str, axis: int | None, raw: bool) -> Limbs:
+    """Without a `count`, there is one limb for each byte of a sample."""
+    if output.suffix.lower() != ".npz":
+        raise OptionError(f"cannot write {output}: the name must end in .npz.")
+    around = {}
+    with _reading(source):
+        with source.open("rb") as file:
+            is_array = file.read(6) == b"\x93NUMPY"
+        if is_array or source.suffix.lower() == ".npy":
+            x = np.load(source, allow_pickle=False)
+            width = x.itemsize
+        else:
+            sound, encoding = wav.parse(source.read_bytes())
+            x, width = sound.samples, encoding.sample_bytes
+            around = {"wav_head": np.frombuffer(sound.head, np.uint8), "wav_tail": np.frombuffer(sound.tail, np.uint8)}
+    try:
+        limbs = split_bytes(x, dtype) if raw else split(x, width if count is None else count, dtype, axis=axis)
+    except InputError as error:
+        raise InputError(f"cannot split {source}: {error}") from None
+    fields = {"planes": limbs.planes, "dtype": limbs.dtype.name, "exponent": limbs.exponent, "raw": limbs.raw}
+    with replacing(output) as out:
+        np.savez(out, format=FORMAT, **fields, **around)  # type: ignore[arg-type]
+    return limbs
+
+
+def merge_file(source: Path, output: Path) -> np.ndarray:
+    suffix = output.suffix.lower()
+    if suffix not in (".npy", ".wav"):
+        raise OptionError(f"cannot write {output}: the name must end in .npy or .wav.")
+    with _reading(source):
+        stored = _read_archive(source)
+        limbs = Limbs(stored["planes"], str(stored["dtype"]), stored["exponent"], bool(stored["raw"]))
+        merged = merge(limbs)
+        sound = _as_wav(merged, stored) if suffix == ".wav" else None
+    with replacing(output) as out:
+        if sound is None:
+            np.save(out, merged)
+        else:
+            out.write(sound)
+    return merged
+
+
+def _read_archive(source: Path) -> dict[str, np.ndarray]:
+    archive = np.load(source, allow_pickle=False)
+    if isinstance(archive, np.ndarray) or not {"format", "planes", "dtype", "exponent", "raw"} <= set(archive):
+        raise InputError("`taut limbs split` did not write it")
+    with archive:
+        if archive["format"] != FORMAT:
+            raise InputError(f"it has format {archive['format']}, and this taut reads {FORMAT}. Upgrade taut")
+        return dict(archive)
+
+
+def _as_wav(samples: np.ndarray, stored: dict[str, np.ndarray]) -> bytes:
+    if "wav_head" not in stored:
+        raise InputError("it did not come from a WAV file, so it has no sample rate. Merge it to a .npy file")
+    data = wav.Wav(stored["wav_head"].tobytes(), samples, stored["wav_tail"].tobytes()).to_bytes()
+    if not np.array_equal(wav.parse(data)[0].samples, samples, equal_nan=True):
+        raise InputError("its planes no longer fit the WAV header that they came with. Merge it to a .npy file")
+    return data
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
+    except (ValueError, EOFError, KeyError, BadZipFile) as error:
+        reason = "it is not a NumPy file, or holds pickled objects" if "pickle" in str(error) else str(error)
+        raise InputError(f"cannot read {path}: {reason.rstrip('.')}.") from None
