@@ -12,7 +12,7 @@ from typing import Any
 from taut import api
 from taut.emit.manifest import Tensor, parse_tensor
 from taut.emit.project import Project
-from taut.errors import LimitError, TautError
+from taut.errors import LimitError, OptionError, TautError
 from taut.frontends.source import Obstacle, ObstaclesError
 from taut.ir import Module
 from taut.model import ClosedModel, Memory

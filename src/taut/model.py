@@ -86,17 +86,19 @@ class Model(ABC):
         """Takes one array for each input."""
 
     @abstractmethod
-    def _closed_for(self, arrays: Sequence[Any]) -> "ClosedModel":
-        """The build that runs these inputs."""
+    def _closed_for(self, arrays: Sequence[Any]) -> "ClosedModel | None":
+        """The build that runs these inputs, if C runs them."""
 
     def _measure_on_board(self, inputs: Mapping[str, Any]) -> Measurement | None:
         """Runs once, if the target is a microcontroller."""
         arrays = self._in_order(inputs)
-        runner = self._closed_for(arrays)._build()
+        closed = self._closed_for(arrays)
+        runner = closed and closed._build()
         return runner.measure(arrays)[1] if isinstance(runner, EmulatedBoard) else None
 
     def _is_emulated(self, inputs: Mapping[str, Any]) -> bool:
-        return not targets.runs_here(targets.resolve(self._closed_for(self._in_order(inputs))._project.manifest.target))
+        closed = self._closed_for(self._in_order(inputs))
+        return closed is not None and not targets.runs_here(targets.resolve(closed._project.manifest.target))
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         return [conform(inputs[port.name], port.dtype, f"input {port.name!r}") for port in self.inputs]

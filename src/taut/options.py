@@ -71,7 +71,9 @@ def check(
     if not all(isinstance(fed, str) for fed in feeds.values()) or len(set(feeds.values())) < len(feeds):
         raise OptionError(f"state={state!r} must map each output's name to the name of a different input.")
     return Options(
-        target=_on_board(targets.resolve("generic" if target == TFLITE else str(target)), board, weights_section, arena_section),
+        target=_on_board(
+            targets.resolve("generic" if target == TFLITE else str(target)), board, weights_section, arena_section
+        ),
         threads=None if threads is None else _integer("threads", threads, 1, MOST_THREADS),
         shapes={key: _shape(key, shape) for key, shape in _mapping("shapes", shapes, "{'x': (1, 3, 48)}").items()},
         dims={key: _bounds(key, size) for key, size in _mapping("dims", dims, "{'seq': (1, 512)}").items()},

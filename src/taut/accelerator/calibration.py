@@ -27,14 +27,13 @@ def stacks(calibration: Sequence[object], ports: Sequence[Tensor]) -> list[np.nd
     for number, sample in enumerate(calibration):
         for arrays, port, given in zip(found, ports, _in_order(sample, ports, number), strict=True):
             what = f"input {port.name!r} of calibration[{number}]"
-            array = as_array(given, what)
-            if port.shape and port.shape[0] in (1, *filter(_is_name, port.shape)) and array.ndim == len(port.shape) - 1:
-                array = array[None]
-            array = array if port.shape is not None and array.ndim == len(port.shape) + 1 else array[None]
+            array = _as_stack(as_array(given, what), port.shape)
             if not array.size:
                 raise InputError(f"{what} is empty.")
             if arrays and array.shape[1:] != arrays[0].shape[1:]:
-                raise InputError(f"{what} has shape {list(array.shape[1:])}, unlike {list(arrays[0].shape[1:])} before.")
+                raise InputError(
+                    f"{what} has shape {list(array.shape[1:])}, unlike {list(arrays[0].shape[1:])} before."
+                )
             arrays.append(array)
     joined = [np.concatenate(arrays) for arrays in found]
     if len(set(map(len, joined))) > 1:
@@ -42,8 +41,13 @@ def stacks(calibration: Sequence[object], ports: Sequence[Tensor]) -> list[np.nd
     return joined
 
 
-def _is_name(size: int | str) -> bool:
-    return isinstance(size, str)
+def _as_stack(array: np.ndarray, shape: Sequence[int | str] | None) -> np.ndarray:
+    """A sample may leave out its batch of one, and a batch for a model that takes one at a time is a stack."""
+    if shape is not None and array.ndim == len(shape) + 1:
+        return array
+    if shape and array.ndim == len(shape) - 1:
+        return array[None, None]
+    return array[:, None] if shape and shape[0] == 1 and array.ndim == len(shape) else array[None]
 
 
 def _in_order(sample: object, ports: Sequence[Tensor], number: int) -> Sequence[object]:
@@ -51,7 +55,9 @@ def _in_order(sample: object, ports: Sequence[Tensor], number: int) -> Sequence[
     if isinstance(sample, Mapping):
         if set(sample) == set(names):
             return [sample[name] for name in names]
-    elif isinstance(sample, tuple | list) and len(sample) == len(names) and (len(names) > 1 or isinstance(sample, tuple)):
+    elif (
+        isinstance(sample, tuple | list) and len(sample) == len(names) and (len(names) > 1 or isinstance(sample, tuple))
+    ):
         return sample
     elif len(names) == 1:
         return [sample]

@@ -4,30 +4,26 @@ Whatever is linear gathers in a `Sum`: weights, batch norm, biases and residual 
 another product needs it. Views cost nothing: each value has a table of where its elements lie in its image.
 """
 
+import itertools
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
+from taut.accelerator.coverage import COVERED, VIEWS, require_covered
 from taut.accelerator.host import Port, input_scale
 from taut.accelerator.network import HEIGHT, WIDTH, Network, Tensor
 from taut.accelerator.readout import RADIX, Digit, Number, Sum, read_out
 from taut.errors import ModelError, UnsupportedError
 from taut.ir import Graph, Module, Node, Value
 from taut.ir import Port as Declared
-from taut.ir.dtypes import FLOATS
 from taut.ir.reference import PRIMITIVES
 
-_VIEWS = ("reshape", "transpose")
-_LINEAR = ("add", "sub", "mul", "div", "neg", "cast")
-_COVERED = (
-    "It covers dense layers, 1-D and 2-D convolutions, batch norm, average pooling, ReLU and residual adds. "
-    "Leave the rest to the host, or compile for a CPU target."
-)
 _LARGEST_WHOLE_POOL = 16  # a larger window is summed by rows and then by columns, for fewer weights
+_MOST_REGIONS = 49
 _BYTE_SPREAD = 256 / math.sqrt(12)
 
 
@@ -47,12 +43,7 @@ class _Held:
 def lower(module: Module, samples: Sequence[np.ndarray], count: int) -> Lowered:
     """`samples` has a stack of calibration inputs for each input."""
     graph = module.graph
-    refused = Counter(f"{kind} in layer {node.layer!r}" for node in graph.nodes if (kind := _uncovered(node)))
-    refused.update(f"the {p.dtype} tensor {p.name!r}" for p in (*module.inputs, *module.outputs) if p.dtype not in FLOATS)
-    refused.update(f"the state {port.name!r}" for port in module.state)
-    if refused:
-        listed = "\n  ".join([*refused][:30] + [f"and {len(refused) - 30} more"] * (len(refused) > 30))
-        raise UnsupportedError(f"target 'tflite-int8' cannot export:\n  {listed}\n{_COVERED}")
+    require_covered(module)
     lowering = _Lowering(graph, count)
     inputs = [lowering.input(*each) for each in zip(module.inputs, graph.inputs, samples, strict=True)]
     for node in graph.nodes:
@@ -60,19 +51,6 @@ def lower(module: Module, samples: Sequence[np.ndarray], count: int) -> Lowered:
         lowering.held[node.output] = lowering.node(node)
     outputs = [lowering.output(*each) for each in zip(module.outputs, graph.outputs, strict=True)]
     return Lowered(lowering.network, inputs, outputs)
-
-
-def _uncovered(node: Node) -> str | None:
-    constants = [value.data for value in node.inputs]
-    if node.op in ("pool", "reduce"):
-        return None if node.attrs["function"] == "add" else f"{node.attrs['function']} {node.op}"
-    if node.op in ("matmul", "conv"):
-        return f"{node.op} without constant weights" if constants[1] is None else None
-    if node.kind in ("max", "pad"):
-        return None if any(each is not None and not each.any() for each in constants) else node.kind
-    if node.kind in ("mul", "div") and constants[1] is None and (node.kind == "div" or constants[0] is None):
-        return f"{node.kind} by a computed tensor"
-    return None if node.kind in (*_VIEWS, *_LINEAR) and node.output.dtype in FLOATS else node.kind
 
 
 class _Lowering:
@@ -109,7 +87,7 @@ class _Lowering:
         if node.op == "map":
             return self._map(node)
         x, attrs = self._computed(node.inputs[0]), node.attrs
-        if node.op in _VIEWS:
+        if node.op in VIEWS:
             return replace(x, places=PRIMITIVES[node.op](x.places, **attrs))
         if node.op == "matmul":
             return self._dense(x, self._constant(node.inputs[1]), node.output.shape)
@@ -138,23 +116,53 @@ class _Lowering:
         if node.kind == "neg":
             return replace(x, content=_scaled(total, -1))
         if node.kind in ("mul", "div"):
-            factor = self._per_channel(other, x)
-            if node.kind == "div" and not factor.all():
+            factors = self._spread(other, x)
+            if node.kind == "div" and not factors.all():
                 raise ModelError(f"layer {node.layer!r} divides by zero.")
-            return replace(x, content=_scaled(total, factor if node.kind == "mul" else 1 / factor))
+            return replace(x, content=self._multiply(x.content, factors if node.kind == "mul" else 1 / factors))
         if other.data is None:
             addend = self._sum(self._laid_like(self.held[other], x))
         else:
-            addend = Sum((), self._per_channel(other, x), total.layer)
+            biases = self._spread(other, x)
+            if (biases != biases[0, 0]).any():
+                self._refuse("a bias that varies from place to place")
+            addend = Sum((), biases[0, 0], total.layer)
         if node.kind == "sub":
             total, addend = (_scaled(total, -1), addend) if side else (total, _scaled(addend, -1))
         return replace(x, content=Sum(total.parts + addend.parts, total.bias + addend.bias, total.layer))
+
+    def _multiply(self, x: Number | Sum, factors: np.ndarray) -> Sum:
+        """An average that leaves out its padding has other factors at the edges. Each region becomes a part."""
+        regions = list(itertools.product(_bands(factors), _bands(factors.swapaxes(0, 1))))
+        if len(regions) == 1:
+            return _scaled(self._sum(x), factors[0, 0])
+        if len(regions) > _MOST_REGIONS:
+            self._refuse("a factor that varies from place to place")
+        number = self._number(x)
+        parts = tuple(
+            (number.moved(partial(self._only, rows, columns)), np.diag(factors[rows.start, columns.start]))
+            for rows, columns in regions
+        )
+        return Sum(parts, np.zeros(factors.shape[-1]), self.network.layer)
+
+    def _only(self, rows: range, columns: range, digit: Digit) -> Tensor:
+        """With zeros outside a region."""
+        tensor, pads = digit.tensor, []
+        for axis, band in ((HEIGHT, rows), (WIDTH, columns)):
+            pads.append((band.start, tensor.samples.shape[axis] - band.stop))
+            tensor = self.network.slice(tensor, axis, band.start, len(band))
+        return self.network.pad(tensor, pads, digit.zero)
 
     def _dense(self, x: _Held, weights: np.ndarray, shape: Any) -> _Held:
         k, n = weights.shape[-2:]
         rows = x.places.reshape(-1, k)
         first = rows.min(1, keepdims=True)
-        if weights.size != k * n or (first % k).any() or (rows - first != rows[0] - first[0]).any() or np.ptp(rows[0]) >= k:
+        if (
+            weights.size != k * n
+            or (first % k).any()
+            or (rows - first != rows[0] - first[0]).any()
+            or np.ptp(rows[0]) >= k
+        ):
             self._refuse("a matrix product that does not run along the channels")
         image = x.content.image if x.content.image[-1] == k else (1, len(rows), k)
         number = self._reshape(self._number(x.content), image)
@@ -243,9 +251,9 @@ class _Lowering:
         """For each element of an input's image, its index in the input. The first layer to read it decides."""
         order = np.arange(value.size).reshape(value.shape)
         while node := next(iter(self._graph.users[value]), None):
-            if node.op in ("conv", "pool", "pad"):
+            if _takes_planes(node):
                 return self._channels_last(order)
-            if node.op not in (*_VIEWS, "map") or node.output.size != order.size:
+            if node.op not in (*VIEWS, "map") or node.output.size != order.size:
                 break
             value = node.output
             order = order if node.op == "map" else PRIMITIVES[node.op](order, **node.attrs)
@@ -256,15 +264,15 @@ class _Lowering:
         planes = flat.size // flat[1] if flat.size > 1 and flat[1] > 1 else 1
         if flat.size % planes or (flat != np.arange(flat.size).reshape(planes, -1).T.reshape(-1)).any():
             self._refuse("an order of elements that is neither channels-first nor channels-last")
-        return Port(declared.name, declared.dtype.name, declared.shape, order.shape, int(planes), scale, radix, (*zeros,))
+        return Port(
+            declared.name, declared.dtype.name, declared.shape, order.shape, int(planes), scale, radix, (*zeros,)
+        )
 
-    def _per_channel(self, constant: Value, x: _Held) -> np.ndarray:
+    def _spread(self, constant: Value, x: _Held) -> np.ndarray:
+        """A constant that broadcasts against `x`, laid out as its image is."""
         spread = np.empty(x.places.size)
         spread[x.places] = self._constant(constant)
-        pixels = spread.reshape(-1, x.content.image[-1])
-        if (pixels != pixels[0]).any():
-            self._refuse("a constant that varies from place to place, as in an average that leaves out its padding,")
-        return pixels[0]
+        return spread.reshape(x.content.image)
 
     def _constant(self, value: Value) -> np.ndarray:
         assert value.data is not None
@@ -276,7 +284,23 @@ class _Lowering:
         return self.held[value] if value in self.held else self._refuse("work on a constant that did not fold")
 
     def _refuse(self, what: str) -> NoReturn:
-        raise UnsupportedError(f"target 'tflite-int8' cannot export {what} at {self.network.layer!r}. {_COVERED}")
+        raise UnsupportedError(f"target 'tflite-int8' cannot export {what} at {self.network.layer!r}. {COVERED}")
+
+
+def _takes_planes(node: Node) -> bool:
+    """Whether it treats its input as (1, channel, *space)."""
+    shape = node.output.shape
+    if node.op in ("map", "reduce") and len(shape) in (3, 4) and shape[0] == 1:
+        if node.op == "reduce":
+            return min(node.attrs["axes"]) >= 2
+        return any(value.data is not None and 1 < value.data.size == value.shape[1] for value in node.inputs)
+    return node.op in ("conv", "pool", "pad")
+
+
+def _bands(x: np.ndarray) -> list[range]:
+    """The runs of equal slices along the first axis."""
+    changes = np.flatnonzero((x[1:] != x[:-1]).any((1, 2))) + 1
+    return [range(*ends) for ends in itertools.pairwise([0, *changes.tolist(), len(x)])]
 
 
 def _scaled(total: Sum, factor: np.ndarray | int) -> Sum:

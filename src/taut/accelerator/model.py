@@ -59,7 +59,7 @@ class TfliteModel(Model):
 
     def split(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         """The int8 inputs of the .tflite file, in its order."""
-        return self._split(self._in_order(inputs))
+        return self._split(self._by_name(inputs))
 
     def merge(self, planes: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """The model's outputs, from those of the .tflite file in its order."""
@@ -73,7 +73,7 @@ class TfliteModel(Model):
         """The layers that these inputs drive to the end of their calibrated range, or the inputs that pass theirs."""
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-        arrays = self._conform(self._in_order(inputs))
+        arrays = self._conform(self._by_name(inputs))
         if outside := [p.name for p, x in zip(self._description.inputs, arrays, strict=True) if not p.holds(x).all()]:
             return outside
         interpreter = Interpreter(
@@ -86,17 +86,15 @@ class TfliteModel(Model):
         watched = self._description.watched
         return [*dict.fromkeys(layer for at, ends, layer in watched if np.isin(interpreter.get_tensor(at), ends).any())]
 
-    def export(self, folder: str | os.PathLike[str]) -> None:
-        name, path = self._description.name, Path(folder)
-        contents = {
-            f"{name}.tflite": self.tflite,
-            f"{name}_limbs.h": _header(self._description).encode(),
-            "taut_host.h": native.sources("limbs/host.h")["taut/limbs/host.h"].encode(),
-            DESCRIPTION: json.dumps({"format": FORMAT, **asdict(self._description)}).encode(),
-        }
-        taken = [file for file in contents if (path / file).exists()]
-        if taken and (DESCRIPTION not in taken or (len(taken) > 2 and _exported_name(path) != name)):
-            raise OptionError(f"{path} already holds {taken[0]}, which taut did not write. Export to another folder.")
+    def export(self, folder: str | os.PathLike[str], self_test: Mapping[str, Any] | None = None) -> None:
+        if self_test is not None:
+            raise OptionError("a self-test is C, and target 'tflite-int8' exports a .tflite file. Use `taut verify`.")
+        path, host = Path(folder), native.sources("limbs/host.h")["taut/limbs/host.h"]
+        texts = (_header(self._description), host, json.dumps({"format": FORMAT, **asdict(self._description)}))
+        contents = dict(zip(_file_names(self._description.name), (self.tflite, *map(str.encode, texts)), strict=True))
+        earlier = _exported_files(path)
+        if strangers := [file for file in contents if file not in earlier and (path / file).exists()]:
+            raise OptionError(f"{path} already holds {strangers[0]}, which taut will not replace. Use another folder.")
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -115,7 +113,10 @@ class TfliteModel(Model):
                 self._interpreter.allocate_tensors()
             return self.merge(_invoke(self._interpreter, planes))
 
-    def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
+    def _closed_for(self, arrays: Sequence[Any]) -> None:
+        return None
+
+    def _by_name(self, inputs: Mapping[str, Any]) -> list[Any]:
         if not isinstance(inputs, Mapping) or set(inputs) != set(self._input_names):
             raise self._wrong_names(inputs)
         return [inputs[name] for name in self._input_names]
@@ -125,7 +126,9 @@ class TfliteModel(Model):
         for port, each in zip(self._description.inputs, given, strict=True):
             array = as_array(each, f"input {port.name!r}")
             if array.squeeze().shape != tuple(size for size in port.shape if size != 1):
-                raise InputError(f"input {port.name!r} must have shape {[*port.shape]}, and was given {[*array.shape]}.")
+                raise InputError(
+                    f"input {port.name!r} must have shape {[*port.shape]}, and was given {[*array.shape]}."
+                )
             arrays.append(array.astype(np.float64).reshape(port.shape))
         return arrays
 
@@ -154,10 +157,7 @@ def load(folder: Path, threads: int | None) -> TfliteModel:
         if (version := fields.pop("format")) != FORMAT:
             raise ValueError(f"it has format {version}, and this taut reads {FORMAT}")
         for side in ("inputs", "outputs"):
-            fields[side] = [
-                Port(**{key: tuple(value) if isinstance(value, list) else value for key, value in port.items()})
-                for port in fields[side]
-            ]
+            fields[side] = [*map(_parse_port, fields[side])]
         description = Description(**fields)
         tflite = (folder / f"{description.name}.tflite").read_bytes()
         if cache.digest(tflite) != description.digest:
@@ -167,11 +167,20 @@ def load(folder: Path, threads: int | None) -> TfliteModel:
     return TfliteModel(tflite, description, threads)
 
 
-def _exported_name(folder: Path) -> object:
+def _parse_port(fields: dict[str, Any]) -> Port:
+    fields.update((key, tuple(fields[key])) for key in ("shape", "image", "zeros"))
+    return Port(**fields)
+
+
+def _file_names(name: str) -> tuple[str, ...]:
+    return f"{name}.tflite", f"{name}_limbs.h", "taut_host.h", DESCRIPTION
+
+
+def _exported_files(folder: Path) -> tuple[str, ...]:
     try:
-        return json.loads((folder / DESCRIPTION).read_bytes())["name"]
+        return _file_names(json.loads((folder / DESCRIPTION).read_bytes())["name"])
     except (OSError, ValueError, TypeError, KeyError):
-        return None
+        return ()
 
 
 def _require_litert() -> None:

@@ -72,9 +72,13 @@ class Network:
                 tensors.append(tensor)
                 blocks.append(share.astype(np.int8))
         filters = Constant(np.concatenate(blocks).T[:, None, None, :], 1 / divisor)
-        inputs = [self.concat(tensors, with_samples=False), filters, Constant(bias.astype(np.int32), 1 / divisor)]
+        inputs: list[Tensor | Constant] = [
+            self.concat(tensors, with_samples=False),
+            filters,
+            Constant(bias.astype(np.int32), 1 / divisor),
+        ]
         samples = np.rint(accumulate(terms, bias) / divisor).clip(-128, 127).astype(np.int8)
-        return self._add("CONV_2D", inputs, Tensor(samples), strideH=1, strideW=1)  # type: ignore[arg-type]
+        return self._add("CONV_2D", inputs, Tensor(samples), strideH=1, strideW=1)
 
     def activation_bytes(self) -> int:
         """Of the operator that has the most."""
@@ -105,7 +109,7 @@ class Network:
             return x
         around = [(0, 0), *pads, (0, 0)]
         padded = Tensor(np.pad(x.samples, around, constant_values=fill), fill)
-        return self._copy(self._add("PAD", [self._copy(x, zero_point=fill), _integers(around)], padded))
+        return self._relabel(self._add("PAD", [self._relabel(x, fill), _integers(around)], padded), 0)
 
     def patches(self, x: Tensor, axis: int, size: int, stride: int, dilation: int) -> Tensor:
         """Each window along `axis` side by side in the channels, so that a convolution is 1 by 1."""
@@ -114,25 +118,32 @@ class Network:
         if size == length and (axis == WIDTH or width == 1):
             return self.reshape(x, (height if axis == WIDTH else 1, 1, size * channels))
         reach = (length - (size - 1) * dilation - 1) // stride * stride + 1
-        joined = self.concat([self._slice(x, axis, tap * dilation, reach) for tap in range(size)])
-        return self._copy(joined, strides=(stride, 1) if axis == HEIGHT else (1, stride)) if reach > 1 else joined
+        joined = self.concat([self.slice(x, axis, tap * dilation, reach) for tap in range(size)])
+        return self._subsample(joined, axis, stride) if min(reach, stride) > 1 else joined
 
-    def _slice(self, x: Tensor, axis: int, start: int, length: int) -> Tensor:
+    def _subsample(self, x: Tensor, axis: int, stride: int) -> Tensor:
+        """Accelerators take few strides. So each run of `stride` is folded into the next axis, and its first kept."""
+        padded = self.pad(x, [(0, (stride - 1) * (each == axis)) for each in (HEIGHT, WIDTH)], 0)
+        shape = list(padded.samples.shape)
+        shape[axis] //= stride
+        shape[axis + 1] *= stride
+        return self.slice(self.reshape(padded, shape[1:]), axis + 1, 0, x.samples.shape[axis + 1])
+
+    def slice(self, x: Tensor, axis: int, start: int, length: int) -> Tensor:
         if length == x.samples.shape[axis]:
             return x
         result = Tensor(x.samples.take(range(start, start + length), axis))
         starts = [start * (each == axis) for each in range(4)]
         return self._add("SLICE", [x, _integers(starts), _integers([1, *result.image])], result)
 
-    def _copy(self, x: Tensor, zero_point: int = 0, strides: tuple[int, int] = (1, 1)) -> Tensor:
-        """The same stored values, under another zero point or further apart."""
-        if (zero_point, strides) == (x.zero_point, (1, 1)):
+    def _relabel(self, x: Tensor, zero_point: int) -> Tensor:
+        """The same stored values, under another zero point."""
+        if zero_point == x.zero_point:
             return x
         ones = Constant(np.ones((1, 1, 1, x.image[-1]), np.int8), 1)
         bias = Constant(np.full(x.image[-1], x.zero_point - zero_point, np.int32), 1)
-        result = Tensor(x.samples[:, :: strides[0], :: strides[1]], zero_point)
-        options = {"strideH": strides[0], "strideW": strides[1], "depthMultiplier": 1}
-        return self._add("DEPTHWISE_CONV_2D", [x, ones, bias], result, **options)
+        result = Tensor(x.samples, zero_point)
+        return self._add("DEPTHWISE_CONV_2D", [x, ones, bias], result, strideH=1, strideW=1, depthMultiplier=1)
 
     def _add(self, name: str, inputs: Sequence[Tensor | Constant], output: Tensor, **options: int) -> Tensor:
         self.operators.append(Operator(name, inputs, output, self.layer, options))

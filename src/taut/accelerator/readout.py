@@ -147,7 +147,7 @@ class _Reader:
         top = self._watch(affine(terms, bias - _LIFT - 128 * RADIX, RADIX), (127,))
         digits = [top, affine([*terms, self._times(top, -RADIX)], bias - 128 * RADIX - 128, 1)]
         for remainder in remainders:
-            # How far the digits so far fell below zero, plus 127, so that it saturates at none. It is taken from the next.
+            # What the digits so far fell short of zero comes off the next. Plus 127, it saturates if there is none.
             debt = affine(terms, bias + 127, 1)
             terms, bias = [self._times(debt, RADIX), self._times(remainder, 1)], np.full_like(bias, 128 - 127 * RADIX)
             digits.append(affine(terms, bias - 128, 1))

@@ -120,7 +120,9 @@ def merge(limbs: Limbs | ArrayLike) -> np.ndarray:
         # The largest floats may have been rounded up to a power of two that the type lacks.
         largest = float(ml_dtypes.finfo(limbs.dtype).max)
         with np.errstate(over="ignore"):
-            return np.asarray(np.ldexp(integers.astype(np.float64), limbs.exponent).clip(-largest, largest), limbs.dtype)
+            return np.asarray(
+                np.ldexp(integers.astype(np.float64), limbs.exponent).clip(-largest, largest), limbs.dtype
+            )
     merged = integers.astype(limbs.dtype)
     require(merged == integers, integers, "the merged array", f"{limbs.dtype} cannot hold that. Give a wider dtype")
     return merged

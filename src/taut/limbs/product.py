@@ -77,14 +77,14 @@ class _Kernel:
 
     def multiply_floats(self, a: np.ndarray, b: np.ndarray, count: int, out: np.ndarray) -> None:
         dtype = np.float32 if all(np.can_cast(x.dtype, np.float32) for x in (a, b)) else np.float64
-        a, b = (np.require(x, dtype, "CA") for x in (a, b))
+        a, b = (np.require(x, dtype, ("C", "A")) for x in (a, b))
         if not self._run(a, b, out, count, count, count):
             self._run(np.where(np.isfinite(a), a, 0), np.where(np.isfinite(b), b, 0), out, count, count, count)
             self._add_infinities(a, b, out)
 
     def multiply_integers(self, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
         a_count, b_count = _integer_limbs(a, "a"), _integer_limbs(b, "b")
-        a, b = (np.require(x, np.int64, "CA") for x in (a, b))
+        a, b = (np.require(x, np.int64, ("C", "A")) for x in (a, b))
         if not self._run(a, b, out, a_count, b_count, a_count + b_count - 1):
             place = np.argwhere(out == np.iinfo(np.int64).min)[0].tolist()
             raise InputError(f"the product does not fit in int64 at index {place}. Pass floats, with bits=53.")

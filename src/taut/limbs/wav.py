@@ -44,7 +44,9 @@ def parse(data: bytes) -> tuple[Wav, Encoding]:
     if unfinished or (size >= 0x7FFF0000 and size > len(data) - start):
         size = len(data) - start
     if size > len(data) - start:
-        raise InputError(f"it is cut short: its header promises {size} bytes of samples, and {len(data) - start} follow")
+        raise InputError(
+            f"it is cut short: its header promises {size} bytes of samples, and {len(data) - start} follow"
+        )
     count = size // (width * encoding.channels) * encoding.channels
     if encoding.is_float:
         samples = np.frombuffer(data, f"{order}f{width}", count, start).astype(f"f{width}")
@@ -86,6 +88,6 @@ def _read_format(chunk: bytes, order: str) -> Encoding:
     width = frame_bytes // channels if channels and frame_bytes % channels == 0 else 0
     if width not in {_PCM: (1, 2, 3, 4), _FLOAT: (4, 8)}.get(tag, ()):
         raise InputError(
-            f"it has format {tag:#x}, with {channels} channel(s) of {bits} bits. Save it as 8 to 32-bit PCM, or as float"
+            f"it has format {tag:#x}, with {channels} channel(s) of {bits} bits. Save it as 8 to 32-bit PCM or float"
         )
     return Encoding(channels, width, tag == _FLOAT, order)

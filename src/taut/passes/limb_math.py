@@ -1,7 +1,7 @@
 """`math="int8x2"` to `"int8x4"`: each float32 product becomes int8 products of limbs.
 
-Both sides are scaled by powers of two, activations as the model runs, and split into digits from -128 to 127. Digits
-whose positions sum to less than the count are multiplied exactly, and added from the smallest up.
+Both sides are scaled, activations as the model runs, and split into digits from -128 to 127. Digits whose
+positions sum to less than the count are multiplied exactly, and added from the smallest up.
 """
 
 import math
@@ -18,6 +18,7 @@ from taut.ir.rewrite import rewrite
 from taut.nn.softmax import softmax
 
 _MOST_TERMS = (2**31 - 1) // 128**2
+_LARGEST = 127 / 64  # of a scaled value. Its first digit counts 64ths
 
 Product = Callable[[Value, Value], Value]
 
@@ -71,7 +72,16 @@ def _conv(limbs: _Limbs, x: Value, w: Value, node: Node) -> Value:
 
 
 def _attention(
-    limbs: _Limbs, q: Value, k: Value, v: Value, mask: Value | None = None, *, scale: float, causal: Dim | None, window: int
+    limbs: _Limbs,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    *,
+    scale: float,
+    causal: Dim | None,
+    window: int,
+    guarded: bool,
 ) -> Value:
     batch, heads, length, depth = q.shape
     shared, keys = k.shape[1:3]
@@ -84,11 +94,15 @@ def _attention(
         behind = ir.unsqueeze(ir.iota(length), 1) + ir.sizes(causal).cast(I64) - ir.iota(keys)
         scores = ir.where((behind < 0) | (behind >= window) if window else behind < 0, -math.inf, scores)
     weights = softmax(scores).reshape((batch, shared, rows, keys))
+    if guarded:
+        weights = ir.where(weights.eq(weights), weights, 0)
     return _matmul(limbs, weights, v).reshape((batch, heads, length, v.shape[3]))
 
 
-def _product(limbs: _Limbs, x: Value, w: Value, multiply: Product, terms: Dim, totals: Callable[[Value], Value]) -> Value:
-    """Of two tensors whose magnitudes are below 2."""
+def _product(
+    limbs: _Limbs, x: Value, w: Value, multiply: Product, terms: Dim, totals: Callable[[Value], Value]
+) -> Value:
+    """Of two tensors whose magnitudes are at most `_LARGEST`."""
     if dims.upper(terms) > _MOST_TERMS:
         raise LimitError(
             f"a product of {x} and {w} has sums of up to {dims.upper(terms):,} terms, and limbs allow "
@@ -112,17 +126,18 @@ def _product(limbs: _Limbs, x: Value, w: Value, multiply: Product, terms: Dim, t
 
 
 def _unit(x: Value, axes: Sequence[int]) -> Value:
-    """A power of two that brings `x` below 1.97, or NaN if `x` is not finite."""
+    """What brings `x` to the edge of the digits' range, or NaN if `x` is not finite.
+
+    A power of two would divide exactly, but would leave half a bit unused on each side, and so double the error.
+    """
     peak = ir.reduce("max", ir.apply("abs", x), axes)
-    power = ir.bitcast(ir.bitcast(peak * (1 + 1 / 64), I32) & 0x7F800000, F32)
-    return ir.apply("min", ir.apply("max", power, 2.0**-126), 2.0**127) + peak * 0
+    return ir.apply("max", peak / _LARGEST, 2.0**-126) + peak * 0
 
 
 def _digits(x: Value, count: int) -> list[Value]:
     """Each plus 128, as uint8, most significant first."""
-    ones = 256**count // 255
-    whole = ir.apply("min", ir.apply("round", x * 2.0 ** (8 * count - 2)).cast(I32), 127 * ones)
-    lifted = whole + np.uint32(128 * ones).view(I32)
+    whole = ir.apply("round", x * 2.0 ** (8 * count - 2)).cast(I32)
+    lifted = whole + np.uint32(256**count // 255 * 128).view(I32)
     return [ir.apply("shr", lifted, 8 * place).cast(U8) for place in reversed(range(count))]
 
 

@@ -5,9 +5,10 @@
 
 #include <math.h>
 
-#include "../base.h"
+#include "../codec/panels.h"
 
 #define TAUT_RUN 64  // numbers that are converted at once, and the columns of a strip
+#define TAUT_ZERO_DIGIT (TAUT_SIGNED_ACTIVATIONS ? 0 : 0x80)  // in a row of the tile
 #define TAUT_ALONG_RUN(index) for (int index = 0; index < TAUT_RUN; index++)
 
 typedef enum { TAUT_LIMB_F32, TAUT_LIMB_F64, TAUT_LIMB_I64 } taut_limb_kind;
@@ -40,8 +41,17 @@ TAUT_STEP void taut_raise_peaks(taut_limb_kind kind, const void *restrict run, i
 }
 
 TAUT_INLINE double taut_peak_value(taut_limb_kind kind, int64_t peak) {
-    if (kind != TAUT_LIMB_F32) return (union { int64_t bits; double value; }){peak}.value;
-    return (union { int32_t bits; float value; }){(int32_t)peak}.value;
+    if (kind != TAUT_LIMB_F32)
+        return (union {
+                   int64_t bits;
+                   double value;
+               }){peak}
+            .value;
+    return (union {
+               int32_t bits;
+               float value;
+           }){(int32_t)peak}
+        .value;
 }
 
 // The power of two that the last digit is worth. Balanced digits reach just over 0.99 of the signed range.
@@ -54,7 +64,10 @@ TAUT_INLINE int64_t taut_last_digit_exponent(double peak, int count) {
 // `x * 2**exponent`, in two steps since the power itself may be no double.
 TAUT_INLINE double taut_scale(double x, int64_t exponent) {
     const int64_t held = exponent < -2000 ? -2000 : exponent > 2000 ? 2000 : exponent, half = held >> 1;
-    union { int64_t bits; double value; } first = {(half + 1023) << 52}, second = {(held - half + 1023) << 52};
+    union {
+        int64_t bits;
+        double value;
+    } first = {(half + 1023) << 52}, second = {(held - half + 1023) << 52};
     return x * first.value * second.value;
 }
 
@@ -75,9 +88,9 @@ TAUT_STEP void taut_to_words(taut_limb_kind kind, const void *restrict run, cons
         TAUT_ALONG_RUN(i) words[i] = lift + ((const uint64_t *)run)[i];
 }
 
-// One digit of each word, unsigned, as the tile takes its rows.
+// One digit of each word, as the tile takes its rows.
 TAUT_STEP void taut_row_digits(const uint64_t *restrict words, uint64_t shift, uint8_t *restrict digits) {
-    TAUT_ALONG_RUN(i) digits[i] = (uint8_t)(words[i] >> shift);
+    TAUT_ALONG_RUN(i) digits[i] = (uint8_t)(words[i] >> shift ^ 0x80 ^ TAUT_ZERO_DIGIT);
 }
 
 // One digit from each of four runs, signed and side by side, as the tile takes its columns.

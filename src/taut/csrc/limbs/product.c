@@ -13,7 +13,9 @@
 #endif
 
 enum {
-    TAUT_VECTORS = TAUT_LANES == 16 ? 4 : TAUT_LANES == 1 ? 16 : 2,
+    TAUT_VECTORS = TAUT_LANES == 16  ? 4
+                   : TAUT_LANES == 1 ? 16
+                                     : 2,
     TAUT_TILE_SUMS = TAUT_ROWS * TAUT_RUN,
     TAUT_MOST_LEVELS = 15,
     TAUT_LONGEST_BLOCK = 8192,  // of k: eight products of this length stay inside int32
@@ -28,7 +30,7 @@ typedef struct {
 } taut_limb_product;
 
 // A row of `a` and a strip of `b` lie block after block, and in each block digit after digit.
-// A tile of zeros follows the rows: its sums are what their offset of 128 adds to every other's.
+// A tile of zeros follows the rows: its sums are what an offset of 128, if they have one, adds to every other's.
 typedef struct {
     taut_limb_product product;
     ptrdiff_t blocks, block, row_tiles, strips, row_bytes, strip_bytes;
@@ -55,7 +57,7 @@ TAUT_INLINE ptrdiff_t taut_place(const taut_limb_job *job, int count, int digit,
 static bool taut_split_row(const taut_limb_job *job, ptrdiff_t row) {
     const taut_limb_product *p = &job->product;
     uint8_t *digits = job->rows + row * job->row_bytes;
-    if (row >= p->m) return memset(digits, 0x80, (size_t)job->row_bytes), true;
+    if (row >= p->m) return memset(digits, TAUT_ZERO_DIGIT, (size_t)job->row_bytes), true;
     int64_t spare[TAUT_RUN], peaks[TAUT_RUN] = {0}, exponents[TAUT_RUN], peak = 0;
     for (ptrdiff_t at = 0; p->kind != TAUT_LIMB_I64 && at < p->k; at += TAUT_RUN)
         taut_raise_peaks(p->kind, taut_whole_run(p->kind, p->a, row * p->k + at, p->k - at, spare), peaks);
@@ -185,7 +187,8 @@ TAUT_STEP bool taut_merge_integers(const taut_limb_job *job, ptrdiff_t tile, ptr
     for (int i = 0; i < TAUT_TILE_SUMS; i++) {
         const ptrdiff_t row = tile * TAUT_ROWS + i / TAUT_RUN, column = strip * TAUT_RUN + i % TAUT_RUN;
         const bool fits = fabs(estimates[i] - (double)(int64_t)totals[i]) < 0x1p62;
-        if (row < p->m && column < p->n) ((int64_t *)p->out)[row * p->n + column] = fits ? (int64_t)totals[i] : INT64_MIN;
+        if (row < p->m && column < p->n)
+            ((int64_t *)p->out)[row * p->n + column] = fits ? (int64_t)totals[i] : INT64_MIN;
         all_fit &= fits;
     }
     return all_fit;
