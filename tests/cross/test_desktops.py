@@ -81,7 +81,7 @@ def test_an_export_builds_for_macos_and_windows(system, target, magic, tmp_path)
     require(importlib.util.find_spec("ziglang"), "the ziglang package is not installed")
     model(target).export(tmp_path)
     model(target, link_weights=False).export(tmp_path / "mapped")
-    # It stops at the objects, since zig would first spend minutes building the system's libraries.
+    # It stops at the objects, since zig would first spend a minute or more building the system's libraries.
     zig = [sys.executable, "-m", "ziglang", "cc", "-target", system, "-O2", "-std=c11", *lookup.STRICT.split(), "-c"]
     variants, objects = targets.resolve(target).variant_files("net"), {}
     for source in ("net.c", *variants, "net_weights.c", "example.c", "mapped/net_loader.c"):
