@@ -49,8 +49,9 @@ def _instructions(model: Path, options: Keywords) -> int | None:
     from taut import api
     from taut.cli import samples
 
+    unlimited = {key: value for key, value in options.items() if key not in ("max_ram", "max_flash")}
     try:
-        compiled = api.compile(model, **options | {"max_ram": None, "max_flash": None})
+        compiled = api.compile(model, **unlimited)
         measurement = compiled._measure_on_board(samples.given_or_random(compiled, None, np.random.default_rng(0)))
     except TautError:
         return None

@@ -1,6 +1,7 @@
 """What a plan costs, kernel by kernel, at its largest dimensions. Kernels are numbered in the order of the C."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -43,6 +44,9 @@ def measure(steps: Sequence[Step]) -> tuple[tuple[StepCost, ...], tuple[Block, .
     for block in blocks:
         changes[block.first] += block.nbytes
         changes[block.last + 1] -= block.nbytes
+    for step, nbytes in _overlaps(blocks):
+        changes[step] -= nbytes
+        changes[step + 1] += nbytes
 
     costs = []
     counted: set[int] = set()  # equal constants are stored once, so their position tells them apart
@@ -66,6 +70,18 @@ def measure(steps: Sequence[Step]) -> tuple[tuple[StepCost, ...], tuple[Block, .
         )
         costs.append(cost)
     return tuple(costs), blocks
+
+
+def _overlaps(blocks: Sequence[Block]) -> Iterator[tuple[int, int]]:
+    """The steps whose output trails an input through the same memory, and how many bytes the two share."""
+    dying = defaultdict(list)
+    for block in blocks:
+        if block.first < block.last:
+            dying[block.last].append(block)
+    for made in blocks:
+        for old in dying[made.first]:
+            shared = min(made.offset + made.nbytes, old.offset + old.nbytes) - max(made.offset, old.offset)
+            yield made.first, max(shared, 0)
 
 
 def _with_turns(steps: Sequence[Step], turns: int | None) -> Iterator[tuple[Kernel, int | None]]:

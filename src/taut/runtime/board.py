@@ -61,7 +61,7 @@ class EmulatedBoard:
         self._emulator = toolchain.find_tool(target.emulator, target)[0]
         mains = (f"{manifest.name}.c", f"{manifest.name}_weights.c", "example.c", "taut/board/board.c")
         flags = (*manifest.flags, "-nostartfiles", "-T", "board.ld")
-        files = {**project.sources, manifest.weights_file: project.weights.image.tobytes()}
+        files: dict[str, str | bytes] = {**project.sources, manifest.weights_file: project.weights.image.tobytes()}
         self._program = toolchain.build_program(files, mains, flags, compiler.after(target.core.flags))
         self._state = np.zeros(manifest.state_bytes, np.uint8)
         self._lock = threading.Lock()
