@@ -94,6 +94,16 @@ def test_a_float_model_agrees_with_onnx_runtime(models, target):
     np.testing.assert_allclose(*model.run(feeds).values(), expected, atol=1e-5)
 
 
+def test_byte_kernels_beside_float_constants_agree_with_onnx_runtime(models):
+    path = models / "micro_kws_m_qdq.onnx"
+    model = taut.compile(path, target="cortex-m4")
+    (port,) = model.inputs
+    shape = [1 if isinstance(size, str) else size for size in port.shape]
+    feeds = {port.name: np.random.default_rng(0).uniform(0, 20, shape).astype(np.float32)}
+    (expected,) = onnx_models.run_onnxruntime(path, feeds)
+    np.testing.assert_allclose(*model.run(feeds).values(), expected, atol=1.01 / 255)
+
+
 def test_the_linker_agrees_on_memory_and_links_no_floats(models, tmp_path):
     sections = {"weights_section": ".qspi", "arena_section": ".dtcm"}
     model, x, expected = compile_tiny(models, "kws_int8", "cortex-m4+soft", board="mps2-an500", **sections)

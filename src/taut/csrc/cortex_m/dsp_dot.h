@@ -29,13 +29,13 @@
     "smlad " right ", lr, r11, " right "\n"
 #define TAUT_DSP_SECOND TAUT_DSP_ROW("[%[a], %[second]]", "r2", "r3")
 #define TAUT_DSP_THIRD TAUT_DSP_ROW("[%[a], %[third]]", "r4", "r5")
-#define TAUT_DSP_GROUPS(later_rows, ...)                                              \
-    __asm__ volatile(".rept %c[groups]\n"                                             \
-                     TAUT_DSP_WEIGHTS later_rows TAUT_DSP_ROW("[%[a]], #4", "r0", "r1") \
-                     ".endr"                                                          \
-                     : [a] "+r"(r6), [b] "+r"(r7), __VA_ARGS__                        \
-                     : [groups] "i"(groups), [second] "i"(second), [third] "i"(third) \
-                     : "r8", "r9", "r10", "r11", "r12", "lr", "memory")
+// One statement for each group: with `.rept`, gcc would misjudge the code's size and put constants out of reach.
+#define TAUT_DSP_GROUPS(later_rows, ...)                                                    \
+    TAUT_EACH(group, groups)                                                                \
+        __asm__ volatile(TAUT_DSP_WEIGHTS later_rows TAUT_DSP_ROW("[%[a]], #4", "r0", "r1") \
+                         : [a] "+r"(r6), [b] "+r"(r7), __VA_ARGS__                          \
+                         : [second] "i"(second), [third] "i"(third)                         \
+                         : "r8", "r9", "r10", "r11", "r12", "lr", "memory")
 // clang-format on
 
 // Adds groups of four terms to every sum. The second and third rows lie less than 4096 bytes after the first.

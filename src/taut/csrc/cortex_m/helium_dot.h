@@ -30,11 +30,12 @@
     TAUT_HELIUM_ROW("q0", "r1") TAUT_HELIUM_ROW("q1", "r3")           \
     TAUT_HELIUM_COLUMNS("r0", "r8") TAUT_HELIUM_COLUMNS("r2", "r10")  \
     TAUT_HELIUM_COLUMNS("r4", "r12") TAUT_HELIUM_COLUMNS("r6", "lr")
-#define TAUT_HELIUM_PIECES(text, ...)                                                                     \
-    __asm__ volatile(".rept %c[pieces]\n" text ".endr"                                                    \
-                     : "+r"(r5), "+r"(r0), "+r"(r2), "+r"(r4), "+r"(r6), __VA_ARGS__                      \
-                     : [pieces] "i"(pieces), [terms] "i"(terms), [signs] "w"(signs)                       \
-                     : "q0", "q1", "q2", "r7", "p0", "memory")
+#define TAUT_HELIUM_PIECES(text, ...)                                                    \
+    TAUT_EACH(piece, pieces)                                                             \
+        __asm__ volatile(text                                                            \
+                         : "+r"(r5), "+r"(r0), "+r"(r2), "+r"(r4), "+r"(r6), __VA_ARGS__ \
+                         : [terms] "i"(terms), [signs] "w"(signs)                        \
+                         : "q0", "q1", "q2", "r7", "p0", "memory")
 // clang-format on
 
 // Only the eight even registers can hold a total, so all are named here.
