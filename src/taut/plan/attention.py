@@ -7,7 +7,7 @@ from taut.plan.access import Access
 from taut.plan.machine import Machine
 from taut.plan.steps import Attention, Tile
 
-_TEMPORARIES = 24  # vectors, beside the sums
+_TEMPORARIES = 12  # vectors, beside the sums
 
 
 def plan_attention(machine: Machine, node: Node, sources: Sequence[Access], out: Access) -> Attention:
@@ -17,7 +17,8 @@ def plan_attention(machine: Machine, node: Node, sources: Sequence[Access], out:
     vectors, rows = (8, 4) if target.lanes == 1 else (2, min(target.accumulators // 2, 8))
     if target.by_lane:
         rows = min(rows, (target.registers - vectors - 1) // (vectors + 1))
-    while rows > 1 and _frame_bytes(machine, rows * vectors) > machine.max_stack:
+    # Never one row, for which clang keeps a whole block of queries on the stack.
+    while rows > 2 and _frame_bytes(machine, rows * vectors) > machine.max_stack:
         rows //= 2
     # A block of queries lies along the lanes of the scores, and then along the rows of the second product.
     block = vectors * target.lanes
@@ -39,4 +40,4 @@ def plan_attention(machine: Machine, node: Node, sources: Sequence[Access], out:
 
 
 def _frame_bytes(machine: Machine, sums: int) -> int:
-    return machine.frame_bytes((), 5, sums // 2 + _TEMPORARIES // 2)
+    return machine.frame_bytes((), 3, sums // 2 + min(sums, _TEMPORARIES))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from taut.ir import Node
-from taut.plan.terms import Term, cost_of
+from taut.plan.terms import CALL_COST, Term, cost_of
 from taut.targets import Target
 
 # Below this, a barrier and the traffic between two caches cost more than a second thread saves.
@@ -39,14 +39,19 @@ class Machine:
         return 2 * 64 // self.target.lanes + 16
 
     def frame_bytes(self, terms: Sequence[Term], operands: int, sums: int = 0) -> int:
-        """A bound on a kernel's stack frame, if the compiler were to keep every sum and temporary there."""
+        """A bound on a kernel's stack frame, if the compiler were to keep every sum there."""
+        return self._frame_bytes([term.cost for term in terms], operands, sums)
+
+    def _frame_bytes(self, costs: Sequence[int], operands: int, sums: int) -> int:
+        temporaries = sum(min(cost, _MOST_TEMPORARIES) for cost in costs)
         if self.target.core:
             # Few registers leave a compiler no reason to have many temporaries alive.
-            vectors = (
-                sums + min(sum(min(term.cost, _MOST_TEMPORARIES) for term in terms), _MOST_MICRO_TEMPORARIES) + operands
-            )
+            vectors = sums + min(temporaries, _MOST_MICRO_TEMPORARIES) + operands
             return _MICRO_FRAME_BYTES + 8 * operands + vectors * self.target.lanes * 4
-        vectors = sums + sum(min(term.cost, _MOST_TEMPORARIES) for term in terms) + operands
+        # Half the registers can be counted on, unless a call to libm takes them all.
+        if self.target.lanes > 1 and CALL_COST not in costs:
+            temporaries = max(temporaries - max(self.target.registers // 2 - sums, 0), 0)
+        vectors = sums + temporaries + operands
         return _FRAME_BYTES + _OPERAND_BYTES * operands + vectors * max(self.target.lanes * 4, 8)
 
     def has_stack_for(self, nodes: Sequence[Node]) -> bool:
@@ -56,10 +61,9 @@ class Machine:
         computed = {node.output for node in nodes}
         read = {value for node in rest for value in node.inputs if value.data is None or value.size != 1}
         operands = len(read - computed)
-        vectors = operands + sum(min(cost_of(node.kind), _MOST_TEMPORARIES) for node in rest)
-        if products:
-            operands, vectors = operands + 2, vectors + self._smallest_tile_vectors
-        return self.frame_bytes((), operands, vectors) <= self.max_stack
+        costs = [1] * operands + [cost_of(node.kind) for node in rest]
+        sums = self._smallest_tile_vectors if products else 0
+        return self._frame_bytes(costs, operands + 2 * bool(products), sums) <= self.max_stack
 
     @property
     def _smallest_tile_vectors(self) -> int:

@@ -12,6 +12,7 @@ from taut.ir import Dim, Node, Shape, Value, dtypes
 from taut.ir.dtypes import DType
 from taut.plan.access import Access
 
+CALL_COST = 200  # of a vector that goes through libm lane by lane
 _COSTLY = {"exp", "log", "tanh", "sigmoid", "erf"}
 LANE_BY_LANE = {"pow", "rem", "sin", "cos", "tan", "sinh", "cosh", "expm1", "log1p"}
 LANE_BY_LANE |= {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
@@ -45,7 +46,7 @@ class Term:
 
 
 def cost_of(function: str) -> int:
-    return 200 if function in LANE_BY_LANE else 16 if function in _COSTLY else 1
+    return CALL_COST if function in LANE_BY_LANE else 16 if function in _COSTLY else 1
 
 
 def combiner(function: str, dtype: DType) -> str:
