@@ -14,6 +14,7 @@ from taut.passes.fuse import fuse
 from taut.passes.hoist import hoist_maps
 from taut.passes.legalize import legalize
 from taut.passes.limb_math import multiply_in_limbs
+from taut.passes.order import lower_the_peak
 from taut.passes.round_weights import round_weights
 from taut.passes.simplify import simplify
 from taut.plan.planner import machine_for, make_plan
@@ -78,4 +79,4 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
         byte = I8 if settings.target.signed_activations else U8
         graph = legalize(multiply_in_limbs(graph, int(settings.math.removeprefix("int8x")), byte), byte)
     machine = machine_for(graph, settings.target, settings.threads, settings.max_stack)
-    return fuse(hoist_maps(graph), machine.has_stack_for)
+    return lower_the_peak(fuse(hoist_maps(graph), machine.has_stack_for))

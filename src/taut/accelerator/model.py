@@ -185,7 +185,7 @@ def _exported_files(folder: Path) -> tuple[str, ...]:
 
 def _require_litert() -> None:
     if importlib.util.find_spec("ai_edge_litert") is None:
-        raise UnsupportedError("target 'tflite-int8' needs LiteRT. Install it with `pip install 'taut[tflite]'`.")
+        raise UnsupportedError("target 'tflite-int8' needs LiteRT. Install it with `pip install ai-edge-litert`.")
 
 
 def _invoke(interpreter: Any, planes: Sequence[np.ndarray]) -> list[np.ndarray]:

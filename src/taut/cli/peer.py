@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -77,14 +78,21 @@ class OnnxRuntime(Peer):
 
     def _load(self, path: Path, thread_count: int, fastest: bool) -> None:
         onnxruntime = self._import("onnxruntime", "onnxruntime")
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = thread_count
-        settings.log_severity_level = 4  # fatal errors only
-        if not fastest:  # or its 8-bit products saturate on processors without VNNI
-            settings.add_session_config_entry("session.x64quantprecision", "1")
-        if not self._optimises:
-            settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+
+        def session(precise: bool) -> Any:
+            settings = onnxruntime.SessionOptions()
+            settings.intra_op_num_threads = thread_count
+            settings.log_severity_level = 4  # fatal errors only
+            if precise:  # or its 8-bit products saturate on processors without VNNI
+                settings.add_session_config_entry("session.x64quantprecision", "1")
+            if not self._optimises:
+                settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+
+        try:
+            self._session = session(precise=not fastest)
+        except Exception:  # that setting breaks models with int8 activations
+            self._session = session(precise=False)
 
     def _bind(self, feeds: Arrays) -> Call:
         return partial(self._session.run, [port.name for port in self._origin.outputs], feeds)

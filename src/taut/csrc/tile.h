@@ -25,6 +25,7 @@ typedef struct {
     // group of them, and `unroll` divides the number of whole groups. Each run starts a new row of `b`.
     taut_run taps[3], depth;
     int unroll;
+    bool slides;  // see taut_slide_run; `unroll` is then the whole run
     // `b` moves on by a row for each term.
     ptrdiff_t row_stride, panel_stride;
     // Each term prefetches this many bytes more of what the caller names.
@@ -136,11 +137,36 @@ TAUT_INLINE void taut_dot_group(const taut_kernel *kernel, const char *a, ptrdif
     }
 }
 
+// With one vector of columns there is a load for every product, unless overlapping windows share theirs. This holds a
+// whole run's weights, loads each group of bytes once, and gives it to every position whose window has it.
+TAUT_INLINE void taut_slide_run(const taut_kernel *kernel, const char *a, const char *b, taut_sum *sums) {
+    const int step = (int)kernel->x_stride / 4, spanned = (kernel->unroll - 1) / step;
+    vi weights[TAUT_MOST_VECTORS];
+    TAUT_EACH(term, kernel->unroll) {
+        weights[term] = vi_load_int32((const void *)(b + term * kernel->row_stride), TAUT_LANES);
+    }
+    TAUT_EACH(position, kernel->wide + spanned)
+        TAUT_EACH(group, step) {
+            if (position * step + group >= (kernel->wide - 1) * step + kernel->unroll) continue;
+            const vi x = taut_splat_group(a + (position * step + group) * 4, 4);
+            TAUT_EACH(behind, spanned + 1) {
+                const int row = position - behind, term = behind * step + group;
+                if (row >= 0 && row < kernel->wide && term < kernel->unroll)
+                    taut_add_group(TAUT_U8_I8, x, weights[term], &sums[row]);
+            }
+        }
+}
+
 TAUT_INLINE void taut_dot_groups(const taut_kernel *kernel, const char *a, const char *row, const void *prefetch,
                                  taut_sum *sums) {
     const ptrdiff_t run_bytes = kernel->depth.count * (4 / taut_group(kernel->encoding));
     const ptrdiff_t prefetch_bytes = kernel->prefetch_stride * kernel->unroll;
     TAUT_EACH_TAP(*kernel, at) {
+        if (kernel->slides) {
+            taut_slide_run(kernel, a + at, row, sums);
+            row = taut_ahead(row, kernel->unroll * kernel->row_stride);
+            continue;
+        }
         TAUT_NO_UNROLL for (ptrdiff_t term = 0; term < run_bytes / 4; term += kernel->unroll) {
             TAUT_EACH(line, (prefetch_bytes + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
             prefetch = taut_ahead(prefetch, prefetch_bytes);

@@ -6,7 +6,7 @@ from taut.emit import scalar_ops, text, vector_ops
 from taut.emit.function import Block, Function
 from taut.emit.shortcuts import find_shortcut
 from taut.ir import dims
-from taut.ir.dtypes import BOOL, DType
+from taut.ir.dtypes import BOOL, INTEGERS, DType
 from taut.plan.access import Access
 from taut.plan.terms import Term, axes_read, walk
 
@@ -41,6 +41,8 @@ class TermWriter:
         return vector_ops.splat(term.dtype, name) if vector and not self.is_vector(term) else name
 
     def store(self, out: Access, term: Term, block: Block, vector: bool) -> None:
+        if vector and term.function in ("cast", "bitcast") and {term.dtype, term.operands[0].dtype} <= set(INTEGERS):
+            term = term.operands[0] if self.is_vector(term) else term  # the store wraps it anyway
         value, pointer = self.value(term, block, vector), self.function.pointer("out", out)
         offset = self._place(out)
         if vector:

@@ -101,6 +101,7 @@ def _kernel_fields(function: Function, step: Tiled, tile: Tile) -> dict[str, obj
         "taps": braces(*[braces(1, 0)] * (4 - len(runs)), *runs[:-1]),
         "depth": runs[-1],
         "unroll": tile.unroll,
+        "slides": tile.slides,
         "row_stride": function.dim(step.row_stride),
         "panel_stride": function.dim(step.panel_stride),
         "prefetch_stride": tile.prefetch_stride,
@@ -190,14 +191,19 @@ def _write_finish(function: Function, step: Tiled, tile: Tile, outer: list[str],
         ):
             finish(row, "sums")
         return
-    if unrolled:
-        with each_row(block, f"TAUT_EACH(row, {tile.rows})") as row, each_vector(row) as vector:
-            finish(vector, "sums")
+    rows, sums = f"TAUT_EACH(row, {tile.rows})", "sums"
+    if unrolled and total.dtype == F32:
+        with each_row(block, rows) as row, each_vector(row) as vector:
+            finish(vector, sums)
         return
+    if not unrolled:
+        rows, sums = f"TAUT_NO_UNROLL for (unsigned row = 0; row < {tile.rows}; row++)", "spilled"
+        block.add(
+            f"taut_sum spilled[{tile.sums}];", f"TAUT_EACH(i, {tile.sums}) spilled[i].{member} = sums[i].{member};"
+        )
     # With the rows innermost, what depends on the column alone is worked out once.
-    block.add(f"taut_sum spilled[{tile.sums}];", f"TAUT_EACH(i, {tile.sums}) spilled[i].{member} = sums[i].{member};")
     with each_vector(block) as vector, each_row(vector, rows) as row:
-        finish(row, "spilled")
+        finish(row, sums)
 
 
 def _skip_if(block: Block, *conditions: str) -> None:

@@ -81,7 +81,7 @@ def _attention(
     scale: float,
     causal: Dim | None,
     window: int,
-    guarded: bool,
+    guard: str,
 ) -> Value:
     batch, heads, length, depth = q.shape
     shared, keys = k.shape[1:3]
@@ -93,9 +93,12 @@ def _attention(
     if causal is not None:
         behind = ir.unsqueeze(ir.iota(length), 1) + ir.sizes(causal).cast(I64) - ir.iota(keys)
         scores = ir.where((behind < 0) | (behind >= window) if window else behind < 0, -math.inf, scores)
-    weights = softmax(scores).reshape((batch, shared, rows, keys))
-    if guarded:
+    weights = softmax(scores)
+    if guard == "blind":
+        weights = ir.where(ir.reduce("max", scores, [3]).eq(-math.inf), 0, weights)
+    elif guard == "nan":
         weights = ir.where(weights.eq(weights), weights, 0)
+    weights = weights.reshape((batch, shared, rows, keys))
     return _matmul(limbs, weights, v).reshape((batch, heads, length, v.shape[3]))
 
 

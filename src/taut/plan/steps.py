@@ -94,6 +94,7 @@ class Tile:
     unroll: int = 1
     block: int = 1  # rows of tiles that stay in cache together
     prefetch_stride: int = 0
+    slides: bool = False  # neighbouring windows share their loads
     decodes: bool = False  # compressed weights, in registers; otherwise a strip of them is first unpacked
 
     @property

@@ -42,7 +42,7 @@ def choose_tiles(machine: Machine, step: Tiled) -> None:
         step.scratch_bytes = STRIP // PANEL * dims.upper(step.panel_stride)
     step.parallel = machine.worth_sharing(step.cycles)
     step.share_columns = step.function == "dot" and _weight_bytes(step) * (1 + bool(step.code)) > _row_bytes(step)
-    step.tiles = [_schedule(machine, step, replace(tile, unroll=_unroll(step, tile))) for tile in tiles]
+    step.tiles = [_schedule(machine, step, _unrolled(machine, step, tile)) for tile in tiles]
 
 
 def count_tiles(machine: Machine, step: Tiled, tile: Tile) -> int:
@@ -148,14 +148,25 @@ def _rows_in_one_cache_set(step: Tiled, tile: Tile) -> int:
     return max(Counter(line % 64 for line in lines).values())
 
 
-def _unroll(step: Tiled, tile: Tile) -> int:
+def _unrolled(machine: Machine, step: Tiled, tile: Tile) -> Tile:
     count = step.runs[-1][0]
     if not isinstance(count, int):
-        return 1
+        return tile
     count //= step.encoding.group
+    if _slides(machine, step, tile, count):
+        return replace(tile, unroll=count, slides=True)
     if count <= _MOST_UNROLL and count * tile.sums <= 200:
-        return max(count, 1)
-    return max(turns for turns in (1, 2, 3, 4) if count % turns == 0 and turns * tile.sums <= max(64, tile.sums))
+        return replace(tile, unroll=max(count, 1))
+    short = (turns for turns in (1, 2, 3, 4) if count % turns == 0 and turns * tile.sums <= max(64, tile.sums))
+    return replace(tile, unroll=max(short))
+
+
+def _slides(machine: Machine, step: Tiled, tile: Tile, groups: int) -> bool:
+    """Whether a run's weights fit in registers beside the sums, as taut_slide_run in csrc/tile.h needs."""
+    step_bytes = step.sources[0].strides[-2]
+    overlaps = isinstance(step_bytes, int) and 0 < step_bytes < 4 * groups and step_bytes % 4 == 0
+    exact = step.encoding.name == "U8_I8" and "avx512vnni" in machine.target.features and step.runs[-1][0] == 4 * groups
+    return exact and overlaps and tile.vectors == tile.high == 1 and tile.sums + groups < machine.target.registers - 1
 
 
 def _weight_bytes(step: Tiled) -> int:
@@ -185,7 +196,8 @@ def _schedule(machine: Machine, step: Tiled, tile: Tile) -> Tile:
     if step.code:
         blocks = dims.minimum(blocks, dims.ceil_div(rows * tile.rows, _ROWS_AN_UNPACKING))
     block = max(dims.upper(dims.ceil_div(rows, blocks)), 1)
-    if not step.packed or _weight_bytes(step) <= _WEIGHTS_IN_CACHE:
+    # One row of tiles reads each weight once, in order, and the processor's own prefetcher does that better.
+    if not step.packed or _weight_bytes(step) <= _WEIGHTS_IN_CACHE or rows == 1:
         return replace(tile, block=block)
     row_bytes = tile.vectors * machine.target.lanes * step.encoding.column_bytes
     if step.code:

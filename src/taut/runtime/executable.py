@@ -56,17 +56,18 @@ class Executable:
         self._forget_threads()
         _alive.add(self)
 
-    def run(self, arrays: Sequence[Any]) -> dict[str, ndarray]:
+    @property
+    def run(self) -> Callable[[Sequence[Any]], dict[str, ndarray]]:
         """Takes one array for each input."""
-        if self._state_lock is None:
-            return self._run_alone(arrays)
+        return self._run_in_turn if self._state.size else self._run_alone
+
+    def _run_in_turn(self, arrays: Sequence[Any]) -> dict[str, ndarray]:
         with self._state_lock:
             return self._run_alone(arrays)
 
     def reset(self, first_bytes: int | None = None) -> None:
-        if self._state_lock is not None:
-            with self._state_lock:
-                self._state[:first_bytes] = 0
+        with self._state_lock:
+            self._state[:first_bytes] = 0
 
     def _run_alone(self, arrays: Sequence[Any]) -> dict[str, ndarray]:
         """The quick path, for arrays that are just as C wants them and have the shapes of the call before."""
@@ -79,7 +80,11 @@ class Executable:
             addresses = call.inputs
             for index, dtype, shape in call.expected:
                 array = arrays[index]
-                if type(array) is not ndarray or array.dtype != dtype or array.shape != shape:
+                if (
+                    type(array) is not ndarray
+                    or array.shape != shape
+                    or not (array.dtype is dtype or array.dtype == dtype)
+                ):
                     break
                 try:
                     addresses[index] = addressof(_view_of(array))
@@ -145,7 +150,7 @@ class Executable:
         self._team_size = threads.team_size(self._thread_count)
         self._plans: dict[Shapes, Plan] = {}
         self._idle: list[_Call] = []
-        self._state_lock = threading.Lock() if self._state.size else None
+        self._state_lock = threading.Lock()
 
 
 _alive: weakref.WeakSet[Executable] = weakref.WeakSet()

@@ -29,12 +29,12 @@ enum {
     TAUT_TILE_VECTORS = TAUT_LANES == 16 ? 4
                         : TAUT_LANES > 1 ? 2
                                          : 16,
-    TAUT_TILE_ROWS = TAUT_LANES == 1  ? 2
+    TAUT_TILE_ROWS = TAUT_LANES == 1                    ? 2
                      : TAUT_CHEAP_DOT && TAUT_LANES > 4 ? 6
-                                      : 4,
+                                                        : 4,
 #endif
     TAUT_BLOCK_ROWS = 1020,   // a strip is decoded once for this many
-    TAUT_TILE_PREFETCH = 32,  // bytes of the next strip, for each term
+    TAUT_TILE_PREFETCH = 16,  // bytes of the next strip, for each term
 };
 
 typedef struct {
@@ -74,7 +74,8 @@ TAUT_INLINE void taut_keep_sums(const taut_sum *sums, int count, taut_sum *kept)
 
 // `rows` rows from `row`, by `vectors` vectors from `column`, of a strip in the packed layout.
 TAUT_INLINE void taut_strip_dot(const taut_matmul_job *job, ptrdiff_t row, int rows, const char *strip, int column,
-                                int vectors, const void *prefetch, ptrdiff_t prefetch_stride, taut_sum *kept) {
+                                int vectors, int unroll, const void *prefetch, ptrdiff_t prefetch_stride,
+                                taut_sum *kept) {
     const taut_code code = taut_matmul_code(job->executor->options.w.info);
     const taut_kernel kernel = {
         .encoding = code.encoding,
@@ -84,7 +85,7 @@ TAUT_INLINE void taut_strip_dot(const taut_matmul_job *job, ptrdiff_t row, int r
         .x_stride = job->executor->row_bytes,
         .taps = {{1, 0}, {1, 0}, {1, 0}},
         .depth = {taut_terms(&code) * taut_group(code.encoding), sizeof(float)},
-        .unroll = 1,
+        .unroll = unroll,
         .row_stride = taut_term_bytes(&code),
         .panel_stride = taut_term_bytes(&code) / 4,
         .prefetch_stride = prefetch_stride,
@@ -115,7 +116,7 @@ TAUT_INLINE void taut_few_rows(const taut_matmul_job *job, ptrdiff_t strip, int 
     TAUT_NO_UNROLL for (int pass = 0; pass < passes; pass++) {
         const ptrdiff_t ahead = passes == 1 ? TAUT_LINES_AHEAD : strip_bytes + strip_bytes / passes * pass;
         const int column = pass * vectors * TAUT_LANES;
-        taut_strip_dot(job, 0, rows, weights, column, vectors, taut_ahead(weights, ahead),
+        taut_strip_dot(job, 0, rows, weights, column, vectors, 1, taut_ahead(weights, ahead),
                        taut_term_bytes(&code) / passes, kept);
         const taut_sum *excess = kept + wanted * vectors;
         taut_matmul_finish(job, &(taut_result){kept, 0, strip * TAUT_STRIP + column, wanted, vectors, excess, NULL});
@@ -134,7 +135,7 @@ TAUT_STEP const char *taut_open_strip(const taut_matmul_job *job, ptrdiff_t stri
     const char *weights = code.bits ? scratch : (const char *)streams.data + strip * taut_terms(&code) * term_bytes;
     if (code.bits) taut_coded_unpack(&code, streams, strip, code.encoding, term_bytes, term_bytes / 4, scratch);
     TAUT_NO_UNROLL for (int v = 0; TAUT_INTEGERS && v < TAUT_STRIP_VECTORS; v += TAUT_TILE_VECTORS) {
-        taut_strip_dot(job, job->executor->padded_rows, 1, weights, v * TAUT_LANES, TAUT_TILE_VECTORS, NULL, 0,
+        taut_strip_dot(job, job->executor->padded_rows, 1, weights, v * TAUT_LANES, TAUT_TILE_VECTORS, 1, NULL, 0,
                        excess + v);
     }
     return weights;
@@ -142,10 +143,16 @@ TAUT_STEP const char *taut_open_strip(const taut_matmul_job *job, ptrdiff_t stri
 
 TAUT_STEP void taut_tile_dot(const taut_matmul_job *job, ptrdiff_t row, const char *strip, int column,
                              const void *prefetch, taut_sum *kept) {
-    taut_strip_dot(job, row, TAUT_TILE_ROWS, strip, column, TAUT_TILE_VECTORS, prefetch, TAUT_TILE_PREFETCH, kept);
+    const taut_code code = taut_matmul_code(job->executor->options.w.info);
+    if (TAUT_LANES == 16 && taut_terms(&code) % 4 == 0)
+        taut_strip_dot(job, row, TAUT_TILE_ROWS, strip, column, TAUT_TILE_VECTORS, 4, prefetch, TAUT_TILE_PREFETCH,
+                       kept);
+    else
+        taut_strip_dot(job, row, TAUT_TILE_ROWS, strip, column, TAUT_TILE_VECTORS, 1, prefetch, TAUT_TILE_PREFETCH,
+                       kept);
 }
 
-static void taut_many_rows(const taut_thread *thread, const taut_matmul_job *job) {
+static void taut_many_rows(taut_thread *thread, const taut_matmul_job *job) {
     const taut_matmul_executor *executor = job->executor;
     const taut_code code = taut_matmul_code(executor->options.w.info);
     const taut_streams streams = taut_matmul_streams(job);
@@ -156,13 +163,13 @@ static void taut_many_rows(const taut_thread *thread, const taut_matmul_job *job
         .n = {taut_strips(&code), 1},
         .block = TAUT_BLOCK_ROWS / TAUT_TILE_ROWS,
         .share_columns = true,
+        .steals = true,
     };
-    const taut_part part = taut_part_of(&grid, thread);
+    taut_walk walk = taut_start_walk(&grid, thread);
     taut_sum excess[TAUT_STRIP_VECTORS], kept[TAUT_TILE_ROWS * TAUT_TILE_VECTORS];
     const char *weights = NULL;
     ptrdiff_t strip = -1, fetched = 0, fetch_end = 0;
-    for (ptrdiff_t index = part.tiles.begin; index < part.tiles.end; index++) {
-        const taut_tile tile = taut_tile_at(&grid, &part, index);
+    for (taut_tile tile; taut_next_tile(&grid, thread, &walk, &tile);) {
         if (tile.n.at != strip) {
             strip = tile.n.at;
             weights = taut_open_strip(job, strip, job->scratch + thread->index * executor->scratch_bytes, excess);
@@ -196,11 +203,12 @@ static void taut_matmul_work(taut_thread *thread, const void *argument) {
             taut_widen_row(x, row, to);
         job->shortfalls[row] = info->dtype == TAUT_UINT8 && row < x->rows ? taut_row_shortfall(x, row) : 0;
     }
-    taut_barrier(thread);
     if (x->rows > TAUT_FEW_ROWS) {
+        taut_open_lists(thread, (unsigned char *)job->scratch, executor->scratch_bytes);  // which is also a barrier
         taut_many_rows(thread, job);
         return;
     }
+    taut_barrier(thread);
     const taut_range strips = taut_share(thread, taut_ceil_div(info->n, TAUT_STRIP));
     for (ptrdiff_t strip = strips.begin; strip < strips.end; strip++) {
         (x->rows == 1 ? taut_one_row : x->rows == 2 ? taut_two_rows : taut_four_rows)(job, strip);

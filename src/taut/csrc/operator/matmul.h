@@ -100,7 +100,8 @@ TAUT_STEP taut_status taut_matmul_plan(const taut_matmul_options *options, size_
     executor->row_bytes = (taut_ceil_div(taut_terms(&code) * 4, 64) | 1) * 64;
     const ptrdiff_t rows = executor->padded_rows + 1;
     executor->shared_bytes = rows * executor->row_bytes + taut_ceil_div(rows * 4, 64) * 64;
-    executor->scratch_bytes = code.bits && m > TAUT_FEW_ROWS ? taut_terms(&code) * taut_term_bytes(&code) : 0;
+    const ptrdiff_t strip_bytes = code.bits ? taut_terms(&code) * taut_term_bytes(&code) : 0;
+    executor->scratch_bytes = m > TAUT_FEW_ROWS ? strip_bytes + 64 : 0;  // with the list of stealing.h
     executor->workspace_bytes = (size_t)(executor->shared_bytes + executor->options.threads * executor->scratch_bytes);
     executor->planned = TAUT_MATMUL_PLANNED;
     *workspace_bytes = executor->workspace_bytes;

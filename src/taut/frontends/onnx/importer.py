@@ -9,8 +9,8 @@ import numpy as np
 
 from taut import ir, limits
 from taut.errors import ModelError
+from taut.frontends.blame import blame
 from taut.frontends.onnx import halves, schemas
-from taut.frontends.onnx.blame import blame
 from taut.frontends.onnx.files import ExternalData
 from taut.frontends.onnx.parsing import Parser
 from taut.frontends.onnx.registry import OPERATORS, Item, Node

@@ -10,8 +10,8 @@ from onnx import AttributeProto, helper
 
 from taut import limits
 from taut.errors import ModelError
+from taut.frontends.blame import blame
 from taut.frontends.onnx import schemas, tensors
-from taut.frontends.onnx.blame import blame
 from taut.frontends.onnx.files import ExternalData
 from taut.frontends.onnx.structure import FunctionDef, GraphDef, NodeDef, Reference, Unreadable, arrange
 

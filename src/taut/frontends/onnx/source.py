@@ -9,8 +9,8 @@ import onnx
 
 from taut import ir
 from taut.errors import ModelError, OptionError, UnsupportedError
+from taut.frontends.blame import blame
 from taut.frontends.onnx import files, freezing, integers, qdq, tensors
-from taut.frontends.onnx.blame import blame
 from taut.frontends.onnx.importer import Importer, Scope
 from taut.frontends.onnx.parsing import Parser, domain_name, opset_versions, text
 from taut.frontends.onnx.registry import NeedsConstantError

@@ -1,14 +1,14 @@
 """Runs a model's subgraphs over IR values, and keeps its variables."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
 import taut.frontends.tflite.ops  # noqa: F401
 from taut import ir, limits
 from taut.errors import ModelError, TautError, UnsupportedError
+from taut.frontends.blame import blame
 from taut.frontends.source import ObstaclesError
 from taut.frontends.tflite.registry import OPERATORS, Operation, Slot, Tensor
 from taut.frontends.tflite.structure import OperatorDef, Subgraph, TensorDef
@@ -18,15 +18,6 @@ from taut.ir.dtypes import BOOL
 
 _STRUCTURAL = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")
 _MOST_TURNS = 2**31 - 1
-
-
-@contextmanager
-def blame(place: str) -> Iterator[None]:
-    try:
-        yield
-    except TautError as error:
-        error.args = (f"{place}: {error}",)
-        raise
 
 
 def require_supported(subgraphs: Sequence[Subgraph]) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 
 from taut import ir
 from taut.errors import OptionError
+from taut.frontends.blame import blame
 from taut.frontends.source import Declared, ObstaclesError
-from taut.frontends.tflite.importer import Importer, blame, require_supported
+from taut.frontends.tflite.importer import Importer, require_supported
 from taut.frontends.tflite.parsing import parse
 from taut.frontends.tflite.structure import TensorDef
 from taut.ir import Module, Port, Quantization, Shape, Value

@@ -11,7 +11,8 @@ import numpy as np
 
 from taut import limits
 from taut.errors import ModelError, UnsupportedError
-from taut.frontends.torch.schema import SCHEMA_VERSION, blame, element_type
+from taut.frontends.blame import blame
+from taut.frontends.torch.schema import SCHEMA_VERSION, element_type
 
 _SAVE_AGAIN = "Save it with torch.export.save from PyTorch 2.9 or later."
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field

@@ -7,11 +7,12 @@ from typing import Any
 
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
+from taut.frontends.blame import blame
 from taut.frontends.source import ObstaclesError
 from taut.frontends.torch import registry
 from taut.frontends.torch.aliases import Tensor, View
 from taut.frontends.torch.registry import Aliasing, Node, Operator
-from taut.frontends.torch.schema import Call, Graph, Name, Recorded, blame
+from taut.frontends.torch.schema import Call, Graph, Name, Recorded
 from taut.ir import Value
 from taut.ir.dtypes import BOOL
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from taut import limits
-from taut.errors import ModelError, TautError, UnsupportedError
+from taut.errors import UnsupportedError
+from taut.frontends.blame import blame
 from taut.ir import dtypes
 from taut.ir.dtypes import DType
 
@@ -22,22 +22,6 @@ _OTHER_TYPES = {**dict.fromkeys((9, 10, 11), "complex"), **dict.fromkeys(range(2
 _STRIDED = 7
 # They say where a result lives, not what it is.
 _PLACEMENT = ("device", "layout", "pin_memory", "non_blocking")
-# What code that expects a valid program raises when it is given another.
-_SYMPTOMS = (ArithmeticError, AssertionError, AttributeError, LookupError, SyntaxError, TypeError, ValueError)
-
-
-@contextmanager
-def blame(place: str) -> Iterator[None]:
-    """Errors raised inside are `TautError`s whose message starts with `place`."""
-    try:
-        yield
-    except TautError as error:
-        error.args = (f"{place}: {error}",)
-        raise
-    except (*_SYMPTOMS, RecursionError) as error:
-        raise ModelError(
-            f"{place}: it is not valid ({type(error).__name__}: {error}). If PyTorch runs it, please report this."
-        ) from error
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ import numpy as np
 
 from taut import ir
 from taut.errors import ModelError, OptionError, UnsupportedError
+from taut.frontends.blame import blame
 from taut.frontends.source import Declared, ObstaclesError
 from taut.frontends.torch import archive, importer
 from taut.frontends.torch.aliases import Tensor
 from taut.frontends.torch.dimensions import Dimensions
-from taut.frontends.torch.schema import Name, blame, only_item, parse_argument, parse_graph
+from taut.frontends.torch.schema import Name, only_item, parse_argument, parse_graph
 from taut.ir import Module, Port, Shape, Value
 
 _STATEFUL = (

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from taut.errors import LimitError, ModelError, TautError
 
 # What code that expects a valid node raises when it is given another.
-_SYMPTOMS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+_SYMPTOMS = (ArithmeticError, AssertionError, AttributeError, LookupError, SyntaxError, TypeError, ValueError)
 
 
 @contextmanager
@@ -23,6 +23,6 @@ def blame(place: str) -> Iterator[None]:
         raise LimitError(f"{place}: there is not enough memory for it") from None
     except _SYMPTOMS as error:
         raise ModelError(
-            f"{place}: its inputs or attributes are not valid ({type(error).__name__}: {error}). "
-            "If ONNX Runtime accepts this model, please report it."
+            f"{place}: it is not valid ({type(error).__name__}: {error}). "
+            "If its own runtime accepts this model, please report it."
         ) from error
