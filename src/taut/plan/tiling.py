@@ -70,7 +70,9 @@ def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns:
             continue
         if step.code and STRIP % span:
             continue
-        most_rows = min(target.accumulators, target.registers - vectors - 1 - (step.encoding.name == "BF16")) // vectors
+        most_rows = (
+            min(target.accumulators, target.registers - vectors - 1 - _widening_registers(step, lanes)) // vectors
+        )
         if _is_emulated(machine, step):
             most_rows = (target.accumulators - 2 * vectors - 2 * (lanes > 8)) // vectors
         if _goes_by_lane(machine, step):
@@ -86,6 +88,11 @@ def _decodes_in_registers(machine: Machine, step: Tiled, rows: int) -> bool:
     few = rows * dims.upper(dims.product(step.out.shape[:-3])) <= FEW_ROWS
     contiguous = len(step.runs) == 1 and step.runs[0][1] == 1
     return bool(step.code) and few and contiguous and machine.target.lanes > 1
+
+
+def _widening_registers(step: Tiled, lanes: int) -> int:
+    """AVX-512 widens bf16 with a permutation, whose indices and result each need one."""
+    return 2 if step.encoding.name == "BF16" and lanes == 16 else 0
 
 
 def _is_emulated(machine: Machine, step: Tiled) -> bool:
