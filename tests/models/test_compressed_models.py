@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from support.c_kernels import BASELINES
 
 import taut
 from benchmarks import zoo
-from taut import targets
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -18,7 +18,7 @@ def compare(path, samples, **options):
     return packed.memory.weights / plain.memory.weights
 
 
-@pytest.mark.parametrize("target", [*targets.BASELINES, "native"])
+@pytest.mark.parametrize("target", [*BASELINES, "native"])
 @pytest.mark.parametrize(
     ("file", "options", "largest"),
     [
@@ -29,8 +29,6 @@ def compare(path, samples, **options):
     ],
 )
 def test_convolutions_and_products(models, target, file, options, largest):
-    if not targets.runs_here(targets.resolve(target)):
-        pytest.skip(f"this processor cannot run {target}")
     inputs = zoo.MODELS["micro_kws_m_fp32"].sample(np.random.default_rng(0))
     assert compare(models / file, [{name: x / 10 for name, x in inputs.items()}], target=target, **options) < largest
 

@@ -22,11 +22,9 @@ def prepare(name):
     return entry.locate(), inputs, {key: array.shape for key, array in inputs.items()}
 
 
-@pytest.mark.parametrize("target", targets.BASELINES)
+@pytest.mark.parametrize("target", BASELINES)
 @pytest.mark.parametrize("name", zoo.SMALL | zoo.LARGE)
 def test_agrees_with_onnx_runtime_and_gives_the_same_bits_on_any_threads(name, target, tmp_path):
-    if not targets.runs_here(targets.resolve(target)):
-        pytest.skip(f"this processor cannot run {target}")
     path, inputs, shapes = prepare(name)
     taut.compile(path, target=target, shapes=shapes).export(tmp_path)
     alone, *teams = (list(taut.load(tmp_path, threads=threads).run(inputs).values()) for threads in (1, 2, 3))

@@ -14,6 +14,7 @@ from taut import targets
 CSRC = Path(taut.__file__).parent / "csrc"
 _NAMES = ("generic", "avx2", "avx512", "avx512+vnni+vbmi2+bf16", "armv7", "aarch64", "aarch64+dotprod")
 TARGETS = [name for name in _NAMES if targets.runs_here(targets.resolve(name))]
+BASELINES = [name for name in TARGETS if "+" not in name]
 
 
 def compiler_for(target, cc="cc"):

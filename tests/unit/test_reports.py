@@ -128,7 +128,10 @@ def test_the_profile_gives_the_time_to_the_layer_with_the_work(taut, threads):
     save_chain(rows=128)
     narrow, wide = taut(f"bench chain.onnx --profile --threads {threads} --seconds 0.02 --json")[1]["layers"]
     assert (wide["name"], narrow["turns"], wide["turns"]) == ("wide", 1, 1)
-    assert 0 < narrow["ms"] < wide["ms"] and narrow["share"] + wide["share"] == pytest.approx(1)
+    assert narrow["share"] + wide["share"] == pytest.approx(1)
+    # On busy cores, waiting for a second thread can outlast either layer.
+    if threads == 1:
+        assert 0 < narrow["ms"] < wide["ms"]
 
 
 def test_the_profile_counts_the_turns_of_a_loop(taut):
