@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from support.c_kernels import BASELINES
 
 import taut
 from benchmarks import zoo
