@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -166,6 +166,13 @@ class Graph:
                 reached.add(node)
                 pending += (value.node for value in node.inputs)
         return sorted(reached, key=lambda node: node.serial)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node at any depth: each is followed by those in its branches, its loop or its fused group."""
+        for node in self.nodes:
+            yield node
+            for body in [node.attrs["body"]] if node.op == "fused" else node.attrs.get("bodies", ()):
+                yield from body.walk()
 
     @cached_property
     def users(self) -> dict[Value, list[Node | None]]:

@@ -1,6 +1,6 @@
 """How each constant matrix is stored: in plain panels or losslessly compressed, and only once."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +27,7 @@ class Matrix:
 
 class Matrices:
     def __init__(self, graph: Graph, compress: str, target: Target, has_state: bool) -> None:
-        products = [node for node in _nodes(graph) if node.op in ("matmul", "conv") and node.inputs[1].data is not None]
+        products = [node for node in graph.walk() if node.op in ("matmul", "conv") and node.inputs[1].data is not None]
         self._rare_escapes = target.lanes > 1 and not target.core and not target.expands_bytes
         self._has_helium = bool(target.core and target.core.byte_dot == "helium")
         self._always = compress == "always"
@@ -74,13 +74,6 @@ class Matrices:
         result = self._stored[key][1]
         plain_bytes = matrices.nbytes // matrices.shape[-1] * (matrices.shape[-1] + -matrices.shape[-1] % 16)
         return result if result.access.buffer.nbytes < plain_bytes else self._store(matrices, encoding, run, False)
-
-
-def _nodes(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        yield node
-        for body in [node.attrs["body"]] if node.op == "fused" else node.attrs.get("bodies", ()):
-            yield from _nodes(body)
 
 
 def _weights(product: Node) -> np.ndarray:

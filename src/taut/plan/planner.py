@@ -41,7 +41,8 @@ class Plan:
 def machine_for(graph: Graph, target: Target, threads: int | None, max_stack: int) -> Machine:
     chosen = dims.symbols(*(size for value in graph.inputs for size in value.shape))
     forward_bytes = _FORWARD_BYTES // (2 if target.core else 1)
-    return Machine(target, threads, max_stack - forward_bytes - 8 * (len(chosen) + _count_symbols(graph)))
+    found_while_running = sum(node.op in ("measure", "loop") for node in graph.walk())
+    return Machine(target, threads, max_stack - forward_bytes - 8 * (len(chosen) + found_while_running))
 
 
 def make_plan(
@@ -93,12 +94,6 @@ def make_plan(
         parallel=parallel,
         steals=steals,
     )
-
-
-def _count_symbols(graph: Graph) -> int:
-    """Those that get their values during a run."""
-    bodies = (body for node in graph.nodes for body in node.attrs.get("bodies", ()))
-    return sum(node.op in ("measure", "loop") for node in graph.nodes) + sum(map(_count_symbols, bodies))
 
 
 def _place_tensors(steps: list[Step], context: Context) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from taut.ir import Graph, Node, Value, dims
 from taut.ir.build import make
 from taut.ir.dtypes import I8, I32, U8
 from taut.ir.interpreter import is_symbolic
-from taut.ir.rewrite import CONTROL, rewrite
+from taut.ir.rewrite import rewrite
 from taut.ir.views import VIEWS
 from taut.nn import integer_products
 from taut.nn.quantization import Quantized, flip_sign, is_zero, quantize, to_integers
@@ -24,14 +24,8 @@ _MOST_TERMS = 2**31 // 255**2  # in a sum of 8-bit products that surely fits in 
 
 
 def lower(graph: Graph) -> Graph:
-    return rewrite(graph, lambda _: _Lowering()) if _has_marks(graph) else graph
-
-
-def _has_marks(graph: Graph) -> bool:
-    return any(
-        any(map(_has_marks, node.attrs["bodies"])) if node.op in CONTROL else node.op in ("quantize", "dequantize")
-        for node in graph.nodes
-    )
+    marked = any(node.op in ("quantize", "dequantize") for node in graph.walk())
+    return rewrite(graph, lambda _: _Lowering()) if marked else graph
 
 
 class _Lowering:
