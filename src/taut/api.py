@@ -42,6 +42,7 @@ def compile(
     weights_section: str | None = None,
     arena_section: str | None = None,
     calibration: Iterable[Any] | None = None,
+    compute_capability: str | float | Sequence[str | float] | None = None,
 ) -> Model:
     """Compiles a model to C, builds that and loads it. The result is cached by content.
 
@@ -56,17 +57,21 @@ def compile(
         weight_dtype: "bf16" or "fp16" rounds the weights, which changes the results.
         compress: Whether weights stay losslessly compressed in memory: "auto", "always" or "never".
         math: None computes in the model's own types. "bf16" allows products in bfloat16. "int8x2" to
-            "int8x4" make every product of int8 products, with that many limbs a number.
+            "int8x4" make every product of int8 products, with that many limbs a number. "fp16", on target "cuda",
+            keeps what products read in float16, and sums in float32.
         max_stack: The most bytes of stack that the C may use.
         name: The prefix of every C symbol. By default it comes from the file's name.
-        cc: The C compiler. By default it is $CC, or else the first of cc, gcc and clang.
+        cc: The C compiler. By default it is $CC, or else the first of cc, gcc and clang. For "cuda", nvcc.
         cflags: More flags for it.
         max_ram: The most bytes that the workspace, the state and the stack may take together.
         max_flash: The most bytes that the weights may take, with the code on a microcontroller.
-        board: The QEMU board that runs a cortex-m target. By default, the one with that very core.
+        board: The QEMU board that runs a cortex-m target. By default, the one with that very core. For
+            target "cuda", a Jetson, such as "jetson-orin".
         weights_section: The linker section of the weights, on a cortex-m target.
         arena_section: The linker section of a workspace that `NAME_DEFINE_WORKSPACE` defines there.
         calibration: Sample inputs, from which target "tflite-int8" takes its ranges.
+        compute_capability: The GPUs that target "cuda" is built for, such as "8.7" or ["7.5", "9.0"]. By default,
+            those of this machine, or else 7.5 and all later ones.
     """
     options = check(
         target=target,
@@ -88,6 +93,7 @@ def compile(
         weights_section=weights_section,
         arena_section=arena_section,
         calibration=calibration,
+        compute_capability=compute_capability,
     )
     compiled = translate(model, options)
     return compiled._build_if_runnable() if isinstance(compiled, ClosedModel) else compiled

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from taut import targets
+from taut import gpus, targets
 from taut.boards import BOARDS
 from taut.emit import naming
 from taut.errors import OptionError
@@ -18,7 +18,7 @@ from taut.targets import Target
 WEIGHT_DTYPES = (None, "bf16", "fp16")
 COMPRESSIONS = ("auto", "always", "never")
 LIMB_COUNTS = {"int8x2": 2, "int8x3": 3, "int8x4": 4}
-MATHS = (None, "bf16", *LIMB_COUNTS)
+MATHS = (None, "bf16", "fp16", *LIMB_COUNTS)
 TFLITE = "tflite-int8"
 
 _LARGEST_SIZE = 2**31 - 1
@@ -65,15 +65,21 @@ def check(
     weights_section: object = None,
     arena_section: object = None,
     calibration: object = None,
+    compute_capability: object = None,
 ) -> Options:
     """Checks all that can be checked without the model."""
     feeds = _mapping("state", state, "{'h_out': 'h_in'}")
     if not all(isinstance(fed, str) for fed in feeds.values()) or len(set(feeds.values())) < len(feeds):
         raise OptionError(f"state={state!r} must map each output's name to the name of a different input.")
+    math = _choice("math", math, MATHS)
+    resolved = targets.resolve("generic" if target == TFLITE else str(target))
+    if resolved.gpu:
+        resolved, board = _on_gpu(resolved, compute_capability, board, math), None
+    elif math == "fp16" or compute_capability is not None:
+        option = "math='fp16'" if math == "fp16" else "compute_capability"
+        raise OptionError(f"{option} is only for target 'cuda', not {target!r}. Pass --target cuda, or leave it out.")
     return Options(
-        target=_on_board(
-            targets.resolve("generic" if target == TFLITE else str(target)), board, weights_section, arena_section
-        ),
+        target=_on_board(resolved, board, weights_section, arena_section),
         threads=None if threads is None else _integer("threads", threads, 1, MOST_THREADS),
         shapes={key: _shape(key, shape) for key, shape in _mapping("shapes", shapes, "{'x': (1, 3, 48)}").items()},
         dims={key: _bounds(key, size) for key, size in _mapping("dims", dims, "{'seq': (1, 512)}").items()},
@@ -81,7 +87,7 @@ def check(
         state=feeds,
         weight_dtype=_choice("weight_dtype", weight_dtype, WEIGHT_DTYPES),
         compress=_choice("compress", compress, COMPRESSIONS),
-        math=_choice("math", math, MATHS),
+        math=math,
         max_stack=_integer("max_stack", max_stack, 1, _LARGEST_SIZE),
         name=None if name is None else naming.check(name),
         cc=_words("cc", cc),
@@ -92,11 +98,19 @@ def check(
     )
 
 
+def _on_gpu(target: Target, capabilities: object, board: object, math: object) -> Target:
+    if math == "bf16":
+        raise OptionError("math='bf16' is not implemented for target 'cuda'. Use math='fp16', or weight_dtype='bf16'.")
+    jetson = _choice("board for cuda", board, (None, *gpus.JETSONS))
+    return replace(target, gpu=gpus.choose(capabilities, jetson, fp16=math == "fp16"))
+
+
 def _on_board(target: Target, board: object, weights_section: object, arena_section: object) -> Target:
     if target.core is None:
         if (board, weights_section, arena_section) != (None, None, None):
             raise OptionError(
                 f"board, weights_section and arena_section are for cortex-m targets, not {target.name!r}."
+                + " A Jetson board needs --target cuda." * (str(board) in gpus.JETSONS)
             )
         return target
     fitting = [each.name for each in BOARDS.values() if target.name.partition("+")[0] in each.runs]

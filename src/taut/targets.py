@@ -6,6 +6,7 @@ from typing import Literal
 from taut import host
 from taut.boards import BOARDS, Core
 from taut.errors import OptionError
+from taut.gpus import Gpu
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Target:
     compiler: Tool | None = None  # on a host of another architecture
     emulator: Tool | None = None  # on a host that cannot run it
     core: Core | None = None  # of a microcontroller
+    gpu: Gpu | None = None  # of the target `cuda`
     signed_activations: bool = False  # whether int8 weights meet int8, rather than uint8
     by_lane: bool = False  # whether a tile keeps a vector of terms for each row; see csrc/tile_by_lane.h
     variants: tuple["Target", ...] = ()  # more capable ones, among which NAME_plan chooses
@@ -147,7 +149,9 @@ BASELINES = {
 _ANY_X86 = replace(
     _x86("generic", 1, 32, 64, ()), name="x86-64", emulator=_QEMU_X86, variants=(BASELINES["avx2"], BASELINES["avx512"])
 )
-_NAMED = BASELINES | {_ANY_X86.name: _ANY_X86}
+# A thread of a GPU has no vectors.
+_CUDA = Target("cuda", "", 1, 64, 255, last_cache_bytes=8 << 20, architecture="cuda", gpu=Gpu())
+_NAMED = BASELINES | {target.name: target for target in (_ANY_X86, _CUDA)}
 
 _X86_EXTENSIONS = {"vnni": ("avx512vnni",), "vbmi2": ("avx512vbmi", "avx512vbmi2"), "bf16": ("avx512bf16",)}
 

@@ -34,7 +34,7 @@ def _flag(help: str, metavar: str | None = None) -> Any:
 
 def _keywords(
     target: Annotated[
-        str | None, _flag("native (the default), generic, avx2, avx512+vnni, x86-64, aarch64, ...")
+        str | None, _flag("native (the default), generic, avx2, avx512+vnni, x86-64, aarch64, cuda, ...")
     ] = None,
     threads: Annotated[int | None, _flag("By default, decided when it runs. 1 leaves OpenMP out.")] = None,
     shape: Annotated[list[str] | None, _flag("Pin an input's shape.", "NAME=1x3x48")] = None,
@@ -43,17 +43,18 @@ def _keywords(
     state: Annotated[list[str] | None, _flag("Feed an output to an input of the next call.", "OUT=IN")] = None,
     weight_dtype: Annotated[str | None, _flag("Round the weights. This changes the results.", "bf16|fp16")] = None,
     compress: Annotated[str | None, _flag("Keep weights losslessly compressed.", "auto|always|never")] = None,
-    math: Annotated[str | None, _flag("Allow products in a narrower type.", "bf16|int8x2..int8x4")] = None,
+    math: Annotated[str | None, _flag("Allow products in a narrower type.", "bf16|fp16|int8x2..int8x4")] = None,
     max_stack: Annotated[int | None, _flag("The most stack that the C may use (20000).", "BYTES")] = None,
     name: Annotated[str | None, _flag("The prefix of every C symbol. By default, from the file's name.")] = None,
     cc: Annotated[str | None, _flag("The C compiler that builds the model to run here.")] = None,
     cflags: Annotated[str | None, _flag("More flags for that compiler.")] = None,
     max_ram: Annotated[int | None, _flag("The most for workspace, state and stack together.", "BYTES")] = None,
     max_flash: Annotated[int | None, _flag("The most for weights and a microcontroller's code.", "BYTES")] = None,
-    board: Annotated[str | None, _flag("The QEMU board that runs a cortex-m target.")] = None,
+    board: Annotated[str | None, _flag("The QEMU board that runs a cortex-m target, or a Jetson.")] = None,
     weights_section: Annotated[str | None, _flag("The linker section of a cortex-m target's weights.")] = None,
     arena_section: Annotated[str | None, _flag("The linker section of its workspace.")] = None,
     calibration: Annotated[list[Path] | None, _flag("Sample inputs, for target tflite-int8.", "FILE")] = None,
+    compute_capability: Annotated[list[str] | None, _flag("Of target cuda. By default, detected.", "8.7")] = None,
 ) -> Keywords:
     keywords = {
         "target": target,
@@ -75,6 +76,7 @@ def _keywords(
         "weights_section": weights_section,
         "arena_section": arena_section,
         "calibration": [*map(_sample, calibration)] if calibration else None,
+        "compute_capability": compute_capability or None,
     }
     return {key: value for key, value in keywords.items() if value is not None}
 

@@ -12,7 +12,9 @@
 
 // Kernels take their sizes as arguments and are inlined into each step, where the sizes are constants.
 // A step is never inlined, so that the stack holds one step's frame at a time.
-#if defined(__GNUC__)
+#if defined(__CUDACC__)
+#define TAUT_INLINE static inline __host__ __device__ __attribute__((unused))
+#elif defined(__GNUC__)
 #define TAUT_INLINE static inline __attribute__((always_inline, unused))
 #define TAUT_STEP static __attribute__((noinline))
 #define TAUT_PREFETCH(address) __builtin_prefetch(address, 0, 3)
@@ -49,7 +51,7 @@ TAUT_INLINE ptrdiff_t taut_floordiv(ptrdiff_t a, ptrdiff_t b) {
 
 // The same pointer, which the compiler no longer knows it to be.
 TAUT_INLINE const char *taut_opaque(const char *pointer) {
-#if defined(__GNUC__)
+#if defined(__GNUC__) && !defined(__CUDACC__)
     __asm__ volatile("" : "+r"(pointer));
 #endif
     return pointer;

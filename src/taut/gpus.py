@@ -1,0 +1,121 @@
+"""NVIDIA GPUs: their compute capabilities, the toolkits that build for each, and the Jetson boards. All are data."""
+
+import ctypes
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from taut.errors import OptionError
+
+# From a capability, as ten times its number, to the first toolkit that builds it and the first that no longer does.
+_TOOLKITS: dict[int, tuple[str, int | None]] = {
+    **dict.fromkeys((50, 52, 53, 60, 61, 62, 70, 72), ("10.2", 13)),
+    75: ("10.2", None),
+    80: ("11.0", None),
+    86: ("11.1", None),
+    87: ("11.4", None),
+    88: ("13.0", None),
+    **dict.fromkeys((89, 90), ("11.8", None)),
+    **dict.fromkeys((100, 120), ("12.8", None)),
+    101: ("12.8", 13),
+    **dict.fromkeys((103, 121), ("12.9", None)),
+    110: ("13.0", None),
+}
+
+JETSONS = {
+    "jetson-nano": 53,
+    "jetson-tx1": 53,
+    "jetson-tx2": 62,
+    **dict.fromkeys(("jetson-xavier", "jetson-xavier-nx", "jetson-agx-xavier"), 72),
+    **dict.fromkeys(("jetson-orin", "jetson-orin-nano", "jetson-orin-nx", "jetson-agx-orin"), 87),
+    **dict.fromkeys(("jetson-thor", "jetson-agx-thor"), 110),
+}
+
+# The oldest that every current toolkit builds. Its PTX runs on all later GPUs.
+_PORTABLE = 75
+_MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+
+
+@dataclass(frozen=True)
+class Gpu:
+    capabilities: tuple[int, ...] = (_PORTABLE,)  # in rising order
+    fp16: bool = False  # whether what a product reads may be rounded to float16
+    board: str | None = None  # a Jetson, whose host is AArch64
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """Machine code for each capability, and PTX of the last, which the driver compiles for later GPUs."""
+        codes = [(each, "sm") for each in self.capabilities] + [(self.capabilities[-1], "compute")]
+        return tuple(f"-gencode=arch=compute_{each},code={kind}_{each}" for each, kind in codes)
+
+
+def choose(given: object, board: str | None, fp16: bool) -> Gpu:
+    """From the options `compute_capability`, `board` and `math`."""
+    capabilities = None if given is None else _parse_all(given)
+    if board:
+        if capabilities and JETSONS[board] not in capabilities:
+            raise OptionError(
+                f"board {board!r} has compute capability {spell(JETSONS[board])}, not {given!r}. Leave one of them out."
+            )
+        capabilities = capabilities or (JETSONS[board],)
+    capabilities = capabilities or tuple(sorted(set(detect() or ()))) or (_PORTABLE,)
+    for each in capabilities if fp16 else ():
+        if each < 53 or each == 61:
+            lack = "runs float16 at a 64th of its float32 rate" if each == 61 else "has no float16 arithmetic"
+            raise OptionError(
+                f"math='fp16' needs compute capability 5.3 or more, and not 6.1: a GPU of {spell(each)} {lack}. "
+                "Leave math out. weight_dtype='fp16' still halves the weights."
+            )
+    return Gpu(capabilities, fp16, board)
+
+
+def spell(capability: int) -> str:
+    return f"{capability // 10}.{capability % 10}"
+
+
+def toolkits_for(capability: int) -> str:
+    """Those that build it, in words."""
+    first, dropped = _TOOLKITS.get(capability, ("13.0", None))
+    return (
+        f"CUDA {first} or later" if dropped is None else f"CUDA {dropped - 1} (or any from {first} to {dropped - 1}.9)"
+    )
+
+
+def capabilities_in(flags: tuple[str, ...]) -> list[int]:
+    return [int(number) for number in re.findall(r"code=sm_(\d+)", " ".join(flags))]
+
+
+@cache
+def detect() -> tuple[int, ...] | None:
+    """The capability of each GPU of this machine, or None if it has no driver. This needs no toolkit."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    count, device, major, minor = (ctypes.c_int() for _ in range(4))
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return ()
+    return tuple(
+        10 * major.value + minor.value
+        for index in range(count.value)
+        if not driver.cuDeviceGet(ctypes.byref(device), index)
+        and not driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR_ATTRIBUTE, device)
+        and not driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR_ATTRIBUTE, device)
+    )
+
+
+def _parse_all(given: object) -> tuple[int, ...]:
+    is_pair = isinstance(given, tuple) and len(given) == 2 and all(type(n) is int and n < 20 for n in given)
+    if is_pair:  # as PyTorch gives one
+        given = ".".join(map(str, given))  # type: ignore[call-overload]
+    items = given if isinstance(given, list | tuple | set) else [given]
+    words = [word for item in items for word in re.findall(r"[^\s,;]+", str(item))]
+    return tuple(sorted({_parse(word) for word in words or [repr(given)]}))
+
+
+def _parse(word: str) -> int:
+    match = re.fullmatch(r"(?:sm_|compute_)?(\d{1,2})\.?(\d)", word, re.ASCII)
+    if match and (number := 10 * int(match[1]) + int(match[2])) in _TOOLKITS:
+        return number
+    known = ", ".join(map(spell, sorted(_TOOLKITS)))
+    raise OptionError(f"compute_capability {word} is not one that taut knows. Choose from: {known}.")
