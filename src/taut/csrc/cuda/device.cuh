@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: 0BSD
+// What every CUDA kernel builds on. It is C++17, and needs no standard header, so that NVRTC builds it too.
+#ifndef TAUT_CUDA_DEVICE_CUH
+#define TAUT_CUDA_DEVICE_CUH
+
+#include <cuda_fp16.h>
+
+#ifdef __CUDACC_RTC__
+typedef signed char int8_t;
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef unsigned uint32_t;
+typedef unsigned long long uint64_t;
+#else
+#include <cuda_runtime.h>
+#include <stddef.h>
+#include <stdint.h>
+#endif
+
+#define TAUT_DEVICE __device__ __forceinline__
+#define TAUT_BOTH __host__ __device__ __forceinline__
+
+// An array stays in registers only if every loop over it is unrolled.
+#define TAUT_FOR(index, count) _Pragma("unroll") for (int index = 0; index < (count); index++)
+
+namespace taut {
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffffu;
+constexpr int COUNTERS = 4096;  // see Queue
+
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
+
+template <bool First, class A, class B>
+struct Choice {
+    using Type = A;
+};
+template <class A, class B>
+struct Choice<false, A, B> {
+    using Type = B;
+};
+template <bool First, class A, class B>
+using Either = typename Choice<First, A, B>::Type;
+
+TAUT_BOTH constexpr int least(int a, int b) { return a < b ? a : b; }
+TAUT_BOTH constexpr int most(int a, int b) { return a > b ? a : b; }
+TAUT_BOTH constexpr int ceil_div(int a, int b) { return int((unsigned(a) + unsigned(b) - 1) / unsigned(b)); }
+
+struct bf16 {
+    uint16_t bits;
+};
+
+TAUT_DEVICE float to_float(float x) { return x; }
+TAUT_DEVICE float to_float(__half x) { return __half2float(x); }
+TAUT_DEVICE float to_float(bf16 x) { return __uint_as_float(uint32_t(x.bits) << 16); }
+TAUT_DEVICE float infinity() { return __uint_as_float(0x7f800000); }
+
+// Between float and __half, or from bf16.
+template <class To, class From>
+TAUT_DEVICE To convert(From x) {
+    if constexpr (is_same<To, From>)
+        return x;
+    else if constexpr (is_same<To, __half>)
+        return __float2half_rn(to_float(x));
+    else
+        return to_float(x);
+}
+
+// The block's one T in shared memory.
+template <class T>
+TAUT_DEVICE T &shared() {
+#ifdef TAUT_CUDA_HOST
+    static char key;
+    return *static_cast<T *>(cuda_host::shared(&key, sizeof(T)));
+#else
+    __shared__ T object;
+    return object;
+#endif
+}
+
+TAUT_DEVICE float warp_sum(float x) {
+    TAUT_FOR(step, 5) x += __shfl_xor_sync(ALL_LANES, x, 1 << step);
+    return x;
+}
+
+// Passes over NaN, as fmaxf does.
+TAUT_DEVICE float warp_max(float x) {
+    TAUT_FOR(step, 5) x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, 1 << step));
+    return x;
+}
+
+// What blocks that share a sum need. Each leaves its part in `scratch`, and the last to finish adds them all, always in
+// the same order, so a result never depends on timing.
+struct Meeting {
+    void *scratch;
+    unsigned *counters;
+
+    // Every thread calls this once its part is written. In the last block, __ldcg then sees all parts.
+    TAUT_DEVICE bool is_last(int counter, int blocks) const {
+        __threadfence();
+        __syncthreads();
+        // atomicInc wraps, which leaves the counter at zero for the next launch.
+        const bool last = threadIdx.x == 0 && atomicInc(counters + counter, blocks - 1) == unsigned(blocks - 1);
+        __threadfence();
+        return __syncthreads_or(last);
+    }
+};
+
+#ifndef __CUDACC_RTC__
+struct Queue {
+    cudaStream_t stream;
+    void *scratch;       // aligned to 256, and as large as plan/gpu_tiling.py says
+    unsigned *counters;  // COUNTERS of them, which start at zero and are left so
+};
+
+template <class... Parameters>
+cudaError_t launch(void (*kernel)(Parameters...), dim3 grid, int threads, cudaStream_t stream,
+                   typename Choice<true, Parameters, void>::Type... arguments) {
+    if (!grid.x || !grid.y || !grid.z) return cudaSuccess;
+    void *addresses[] = {&arguments..., nullptr};
+    return cudaLaunchKernel(kernel, grid, dim3(threads), addresses, 0, stream);
+}
+#endif
+
+}  // namespace taut
+
+#endif
