@@ -41,7 +41,7 @@ TAUT_INLINE bool taut_comes_before(const taut_sort *sort, int64_t a, int64_t b) 
 }
 
 // Lets `index` sink from `hole` to its place in a heap of `count`.
-TAUT_INLINE void taut_sink(const taut_sort *sort, int64_t index, ptrdiff_t hole, ptrdiff_t count) {
+TAUT_INLINE void taut_sift(const taut_sort *sort, int64_t index, ptrdiff_t hole, ptrdiff_t count) {
     int64_t *const heap = sort->indices;
     const ptrdiff_t step = sort->index_stride;
     for (ptrdiff_t child; (child = 2 * hole + 1) < count; hole = child) {
@@ -53,11 +53,11 @@ TAUT_INLINE void taut_sink(const taut_sort *sort, int64_t index, ptrdiff_t hole,
 }
 
 TAUT_INLINE void taut_argsort(const taut_sort *sort) {
-    for (ptrdiff_t i = sort->count; i-- > 0;) taut_sink(sort, i, i, sort->count);
+    for (ptrdiff_t i = sort->count; i-- > 0;) taut_sift(sort, i, i, sort->count);
     for (ptrdiff_t end = sort->count; --end > 0;) {
         const int64_t displaced = sort->indices[end * sort->index_stride];
         sort->indices[end * sort->index_stride] = sort->indices[0];
-        taut_sink(sort, displaced, 0, end);
+        taut_sift(sort, displaced, 0, end);
     }
 }
 
