@@ -157,7 +157,7 @@ class _Emitter:
 
         words = function.words()
         pairs = [("taut_thread *thread", "thread")] if "thread" in words else []
-        pairs += [(f"ptrdiff_t {name}", name) for name in function.sizes if name in words]
+        pairs += [(f"ptrdiff_t {name}", self.symbols[s]) for s, name in function.sizes.items() if name in words]
         for name, access in sorted(function.pointers.items(), key=lambda item: item[0] == "out"):
             writable = name == "out"
             pairs.append(

@@ -10,6 +10,7 @@ from itertools import count
 
 from taut.emit import text
 from taut.ir import Dim, dims
+from taut.ir.checks import is_fresh
 from taut.ir.dims import Symbol
 from taut.plan.access import Access
 from taut.plan.steps import Kernel
@@ -44,17 +45,19 @@ class Function:
 
     def __init__(self, step: Kernel, target: Target, symbols: Mapping[Symbol, str]) -> None:
         self.target = target
-        self.symbols = symbols
+        self._outer_names = symbols
         self.body = Block()
         self.headers: set[str] = set()
-        self.sizes: dict[str, None] = {}  # the symbols that it has spelled, in order
+        self.sizes: dict[Symbol, str] = {}  # the symbols that it has spelled, in order, and its names for them
         self.pointers: dict[str, Access] = {}
         self.serials = count()  # for its variables
         self.thread = "thread" if step.parallel else "&TAUT_ALONE"
 
     def dim(self, size: Dim) -> str:
-        self.sizes |= dict.fromkeys(self.symbols[symbol] for symbol in dims.symbols(size))
-        return text.dim(size, self.symbols)
+        for symbol in dims.symbols(size):
+            # Each layer measures sizes of its own, and their names must not keep its steps from being shared.
+            self.sizes.setdefault(symbol, f"size{len(self.sizes)}" if is_fresh(symbol) else self._outer_names[symbol])
+        return text.dim(size, self.sizes)
 
     def pointer(self, name: str, access: Access) -> str:
         self.pointers[name] = access

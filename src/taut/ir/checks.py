@@ -43,6 +43,10 @@ def fresh_symbol(stem: str, low: int, high: int) -> Symbol:
     return Symbol(f"{stem}#{next_serial():012}", low, high)
 
 
+def is_fresh(symbol: Symbol) -> bool:
+    return without_serials(symbol.name) != symbol.name
+
+
 def without_serials(message: str) -> str:
     """`message` as it reads whatever else the process has built."""
     return re.sub(r"#\d{12}", "", message)
