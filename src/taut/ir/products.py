@@ -10,7 +10,7 @@ from typing import Literal
 
 from taut.errors import ModelError
 from taut.ir.build import as_shape, make
-from taut.ir.checks import same_size
+from taut.ir.checks import require_at_most, same_size
 from taut.ir.dims import Dim
 from taut.ir.dtypes import F32, HALVES, I8, I32, U8, DType
 from taut.ir.elementwise import broadcast_shapes, cast
@@ -36,6 +36,20 @@ def matmul(a: Value, b: Value) -> Value:
     left, right, sums = _factors(a, b)
     result = make("matmul", [with_rank(left, len(shape)), with_rank(right, len(shape))], sums, shape)
     return cast(result, a.dtype) if a.dtype in HALVES else result
+
+
+def matmul_by_member(a: Value, stack: Value, member: Dim) -> Value:
+    """`a @ stack[member]` for `a` of shape (1, m, k) and a constant `stack`. The other matrices are not read.
+
+    A slice of the stack would not do: it is no constant, and so could be neither packed nor compressed.
+    """
+    assert stack.data is not None and stack.rank == a.rank == 3 and a.shape[0] == 1
+    what = f"cannot multiply {a} by matrix {member} of {stack}"
+    same_size(a.shape[2], stack.shape[1], what)
+    for low, high in ((0, member), (member + 1, stack.shape[0])):
+        require_at_most(low, high, what)
+    left, right, sums = _factors(a, stack)
+    return make("matmul", [left, right], sums, (*a.shape[:2], stack.shape[2]), member=member)
 
 
 def conv(x: Value, w: Value, strides: Sequence[int], dilations: Sequence[int], pads: Pads, groups: int = 1) -> Value:

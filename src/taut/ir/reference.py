@@ -80,7 +80,8 @@ def _argsort(x: Array, axis: int, descending: bool) -> Array:
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
 
 
-def _matmul(a: Array, b: Array) -> Array:
+def _matmul(a: Array, b: Array, member: int | None = None) -> Array:
+    b = b if member is None else b[member]
     if a.dtype in (I8, U8):
         return (a.astype(F64) @ b.astype(F64)).astype(I64).astype(I32)
     a = a.astype(F32) if a.dtype in dtypes.HALVES else a

@@ -20,7 +20,7 @@ def legalize(graph: Graph, byte: DType = U8) -> Graph:
 
 
 def _rule(byte: DType, node: Node, inputs: Sequence[Value]) -> Value | None:
-    if node.op not in ("matmul", "conv", "pool"):
+    if node.op not in ("matmul", "conv", "pool") or "member" in node.attrs:
         return None
     if any(dims.upper(value.size) == 0 for value in (node.output, *inputs[1:])):
         return ir.full(node.output.shape, 0, node.output.dtype)

@@ -6,6 +6,7 @@ positions sum to less than the count are multiplied exactly, and added from the 
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,18 +39,24 @@ def multiply_in_limbs(graph: Graph, count: int, byte: DType) -> Graph:
         if node.op not in ("matmul", "conv") or node.output.dtype != F32:
             return None
         x, w = inputs[0], ir.widen(inputs[1])
-        return _matmul(limbs, x, w) if node.op == "matmul" else _conv(limbs, x, w, node)
+        return _matmul(limbs, x, w, **node.attrs) if node.op == "matmul" else _conv(limbs, x, w, node)
 
     return rewrite(graph, lambda _: rule)
 
 
-def _matmul(limbs: _Limbs, a: Value, b: Value) -> Value:
+def _matmul(limbs: _Limbs, a: Value, b: Value, member: Dim | None = None) -> Value:
     k = a.shape[-1]
     if isinstance(k, int) and k > _MOST_TERMS:
-        first, second = (_matmul(limbs, ir.narrow(a, -1, *half), ir.narrow(b, -2, *half)) for half in _halves(k))
-        return first + second
+        halves = [(ir.narrow(a, -1, *half), ir.narrow(b, -2, *half)) for half in _halves(k)]
+        return _matmul(limbs, *halves[0], member) + _matmul(limbs, *halves[1], member)
+
+    def chosen(per_matrix: Value) -> Value:
+        return per_matrix if member is None else ir.narrow(per_matrix, 0, member, 1)
+
+    multiply = ir.matmul if member is None else partial(ir.matmul_by_member, member=member)
     a_unit, b_unit = _unit(a, [-1]), _unit(b, [-2])
-    return _product(limbs, a / a_unit, b / b_unit, ir.matmul, k, lambda w: _totals(w, [-2])) * b_unit * a_unit
+    total = _product(limbs, a / a_unit, b / b_unit, multiply, k, lambda w: chosen(_totals(w, [-2])))
+    return total * chosen(b_unit) * a_unit
 
 
 def _conv(limbs: _Limbs, x: Value, w: Value, node: Node) -> Value:

@@ -1,7 +1,7 @@
 """How each constant matrix is stored: in plain panels or losslessly compressed, and only once."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Matrices:
 
     def for_product(self, node: Node, matrices: np.ndarray, encoding: Encoding, run: int) -> Matrix:
         """`matrices` has shape (*batch, k, n), and k comes in runs that the kernel takes one at a time."""
+        if "member" in node.attrs and len(matrices) > 1:
+            stack = self._store(matrices, encoding, run, node in self._compressed)
+            return replace(stack, access=stack.access.narrow(0, node.attrs["member"], 1))
         alone = matrices.size == matrices.shape[-2] * matrices.shape[-1]
         depthwise = node.op == "conv" and node.attrs["groups"] > 1
         return self._store(matrices, encoding, run, node in self._compressed and alone and not depthwise)
@@ -67,13 +70,24 @@ class Matrices:
             return Matrix(stored(panels, matrices.size), encoding, int(np.prod(panels.shape[matrices.ndim - 1 :])))
         key = (_identity(matrices), encoding, run)
         if key not in self._stored:
-            matrix = encoding.pad_runs(matrices.reshape(matrices.shape[-2:]), run)
-            coded = encoder.encode(matrix, rare_escapes=self._rare_escapes)
+            blobs, code = self._encode(matrices, encoding, run)
             # The array is kept so that its address stays its own.
-            self._stored[key] = matrices, Matrix(stored(coded.blob, matrices.size), encoding, 0, coded.info)
+            self._stored[key] = matrices, Matrix(stored(blobs, matrices.size), encoding, 0, code)
         result = self._stored[key][1]
         plain_bytes = matrices.nbytes // matrices.shape[-1] * (matrices.shape[-1] + -matrices.shape[-1] % 16)
         return result if result.access.buffer.nbytes < plain_bytes else self._store(matrices, encoding, run, False)
+
+    def _encode(self, matrices: np.ndarray, encoding: Encoding, run: int) -> tuple[np.ndarray, Info]:
+        """One matrix gives a blob. A stack gives a row of bytes for each, as long as the longest blob."""
+        if matrices.size == matrices.shape[-2] * matrices.shape[-1]:
+            matrix = encoding.pad_runs(matrices.reshape(matrices.shape[-2:]), run)
+            coded = encoder.encode(matrix, rare_escapes=self._rare_escapes)
+            return coded.blob, coded.info
+        members = encoder.encode_alike(matrices, self._rare_escapes)
+        blobs = np.zeros((len(members), max(member.blob.size for member in members)), np.uint8)
+        for row, member in zip(blobs, members, strict=True):
+            row[: member.blob.size] = member.blob
+        return blobs, members[0].info
 
 
 def _weights(product: Node) -> np.ndarray:

@@ -137,6 +137,7 @@ def _tiled(matrices: Matrices, node: Node, product: _Product, result: Term) -> T
         panel_stride = (
             row_stride * dims.ceil_div(code.shape[0], encoding.group) if code else matrix.panel_size * b.itemsize
         )
+    code_bytes = dims.upper(weights.shape[-1]) if weights and code else 0
     if weights:
         batch = {} if code else dict(zip(product.batch_axes, weights.strides, strict=False))
         weights = replace(weights, shape=space, strides=tuple(batch.get(axis, 0) for axis in range(len(space))))
@@ -153,6 +154,7 @@ def _tiled(matrices: Matrices, node: Node, product: _Product, result: Term) -> T
         row_stride=row_stride,
         panel_stride=panel_stride,
         code=code,
+        code_bytes=code_bytes,
     )
 
 

@@ -118,6 +118,7 @@ class Tiled(Kernel):
     row_stride: Dim  # in bytes, as is the next
     panel_stride: Dim
     code: Info | None = None  # `b` is a compressed blob, and the strides are those of a strip once unpacked
+    code_bytes: int = 0  # of that blob
     tiles: Sequence[Tile] = ()  # the first that fits the run-time sizes is used
     share_columns: bool = False
     backwards: bool = False  # the last row of tiles first, so that a larger output can grow over its input

@@ -208,5 +208,5 @@ def _schedule(machine: Machine, step: Tiled, tile: Tile) -> Tile:
         return replace(tile, block=block)
     row_bytes = tile.vectors * machine.target.lanes * step.encoding.column_bytes
     if step.code:
-        row_bytes = row_bytes * step.sources[1].buffer.nbytes // _weight_bytes(step) * (not tile.decodes)
+        row_bytes = row_bytes * step.code_bytes // _weight_bytes(step) * (not tile.decodes)
     return replace(tile, block=block, prefetch_stride=dims.upper(dims.ceil_div(row_bytes, block)))

@@ -43,8 +43,8 @@ class Choice:
         return self.tables.size + self.mask_bytes + self.escape_bytes + self.most_line_bytes
 
 
-def choose(info: Info, tallies: np.ndarray, bits: int | None) -> Choice:
-    """`tallies` has a row for each block. `bits` fixes the width of a code."""
+def choose(info: Info, tallies: np.ndarray, bits: int | None, mask_count: int | None = None) -> Choice:
+    """`tallies` has a row for each block. `bits` fixes the width of a code, and `mask_count` the number of masks."""
 
     def cost(choice: Choice) -> float:
         return choice.most_bytes * (1 + _TABLE_MARGIN * (choice.info.bits != RAW) + _SPARSE_MARGIN * choice.info.masks)
@@ -53,6 +53,7 @@ def choose(info: Info, tallies: np.ndarray, bits: int | None) -> Choice:
     # A mask takes a bit for each weight, and so cannot pay when few are zero.
     few = info.shape[0] * info.shape[1] / (8 * info.stored.itemsize)
     masks = [0, *[1] * bool(plus_zeros > few), *[2] * bool(minus_zeros > few / 2)]
+    masks = masks if mask_count is None else [mask_count]
     widths = CODE_BITS if bits is None else (bits,)
     # As taut_swaps_sign in format.h.
     swapping = [bits for bits in widths if info.stored in (F32, BF16) and bits != 4]

@@ -1,13 +1,14 @@
 """From a (k, n) array, with any strides, to a blob."""
 
 import ctypes
+from dataclasses import replace
 
 import numpy as np
 
 from taut.ir.dtypes import BF16, F16, F32, I8, U8
 from taut.memory import allocate
 from taut.weights import native
-from taut.weights.choice import TALLIES, choose
+from taut.weights.choice import TALLIES, Choice, choose
 from taut.weights.format import BLOCK, STRIP, Encoded, Info
 
 _ELEMENTS_AT_ONCE = 1 << 20
@@ -20,21 +21,48 @@ def encode(matrix: np.ndarray, bits: int | None = None, rare_escapes: bool = Fal
     """
     stored = _narrowest(matrix)
     info = Info((matrix.shape[0], matrix.shape[1]), matrix.dtype, stored.dtype)
-    info.blob_bytes(stored.size // 8)  # refuses at once what no code could fit
-    view = np.array([stored.ctypes.data, *stored.strides], np.intp)  # a taut_view
-    tallies = np.zeros((info.blocks[0] * info.blocks[1], TALLIES), np.int32)
-    native.codec().taut_survey(info.header(), view.ctypes, tallies.ctypes)
-    choice = choose(info, tallies, bits)
-    if rare_escapes and stored.dtype in (F32, BF16) and choice.info.bits == 3:
-        choice = choose(info, tallies, 4)
+    return _write(stored, _choose(info, _survey(info, stored), bits, rare_escapes))
 
+
+def encode_alike(matrices: np.ndarray, rare_escapes: bool = False) -> list[Encoded]:
+    """Compresses each of a stack (count, k, n) with the one code that suits them all, so that one kernel reads any."""
+    count, depth, columns = matrices.shape
+    stack = [_narrowest(matrix) for matrix in matrices]
+    if len({stored.dtype for stored in stack}) > 1:
+        stack = list(matrices)
+    info = Info((depth, columns), matrices.dtype, stack[0].dtype)
+    tallies = [_survey(info, stored) for stored in stack]
+    code = _choose(replace(info, shape=(count * depth, columns)), np.concatenate(tallies), None, rare_escapes).info
+    choices = (choose(info, own, code.bits, code.masks) for own in tallies)
+    return list(map(_write, stack, choices))
+
+
+def _view(stored: np.ndarray) -> np.ndarray:
+    """A taut_view."""
+    return np.array([stored.ctypes.data, *stored.strides], np.intp)
+
+
+def _survey(info: Info, stored: np.ndarray) -> np.ndarray:
+    info.blob_bytes(stored.size // 8)  # refuses at once what no code could fit
+    tallies = np.zeros((info.blocks[0] * info.blocks[1], TALLIES), np.int32)
+    native.codec().taut_survey(info.header(), _view(stored).ctypes, tallies.ctypes)
+    return tallies
+
+
+def _choose(info: Info, tallies: np.ndarray, bits: int | None, rare_escapes: bool) -> Choice:
+    choice = choose(info, tallies, bits)
+    widens = rare_escapes and info.stored in (F32, BF16) and choice.info.bits == 3
+    return choose(info, tallies, 4) if widens else choice
+
+
+def _write(stored: np.ndarray, choice: Choice) -> Encoded:
     info = choice.info
     roomy = Encoded(info, allocate(info.blob_bytes(choice.most_bytes)))
     roomy.data[: choice.tables.size] = choice.tables.ravel()
     roomy.index.reshape(-1, 4)[:, 3] = choice.table_of_block * choice.tables.shape[1]
     masks, escapes, lines = np.cumsum([choice.tables.size, choice.mask_bytes, choice.escape_bytes]).tolist()
     at = (ctypes.c_uint32 * 4)(lines, escapes, masks, 0)
-    native.codec().taut_encode(info.header(), view.ctypes, roomy.index.ctypes, roomy.data.ctypes, at)
+    native.codec().taut_encode(info.header(), _view(stored).ctypes, roomy.index.ctypes, roomy.data.ctypes, at)
     return Encoded(info, roomy.blob[: info.blob_bytes(at[0])]).sealed()
 
 
