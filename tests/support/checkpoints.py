@@ -17,7 +17,7 @@ SMALL = {
 GROUPED = {"intermediate_size": 40, "num_key_value_heads": 2}
 
 
-def write(folder, family="llama", dtype=torch.bfloat16, shard_size="1GB", **settings):
+def write(folder, family="llama", dtype=torch.bfloat16, shard_size="1GB", original_format=True, **settings):
     """Gives the same model in float32."""
     torch.manual_seed(0)
     settings = SMALL | ({} if family == "gpt2" else GROUPED) | {"bos_token_id": 1, "eos_token_id": 2} | settings
@@ -25,7 +25,7 @@ def write(folder, family="llama", dtype=torch.bfloat16, shard_size="1GB", **sett
     for parameter in model.parameters():
         # Large enough for attention to be sharp, and with no bias left at zero or scale at one.
         parameter.data = (torch.randn_like(parameter) * (0.3 if parameter.ndim > 1 else 1)).to(dtype)
-    model.save_pretrained(folder, max_shard_size=shard_size)
+    model.save_pretrained(folder, max_shard_size=shard_size, save_original_format=original_format)
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
 
 

@@ -30,7 +30,7 @@ class Generation(Iterator[str]):
 
 
 class LanguageModel:
-    """A Llama, Mistral, Qwen2, Qwen3 or GPT-2 decoder, compiled to C, with its key and value cache.
+    """A Llama, Mistral, Mixtral, Qwen2, Qwen3 or GPT-2 decoder, compiled to C, with its key and value cache.
 
     Args:
         name_or_folder: A model's name on the Hugging Face hub, its folder, or the file that `taut compress` made.

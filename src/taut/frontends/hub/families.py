@@ -11,6 +11,7 @@ from taut.frontends.hub.checkpoint import Checkpoint, Weights
 from taut.frontends.hub.config import Config
 from taut.frontends.hub.gpt2 import Gpt2
 from taut.frontends.hub.layers import Cache
+from taut.frontends.hub.mixtral import Mixtral
 from taut.ir import Value, dims
 from taut.ir.dtypes import I32
 
@@ -30,6 +31,7 @@ class Network(Protocol):
 FAMILIES: dict[str, tuple[str, Callable[[Config], Network]]] = {
     "llama": ("LlamaForCausalLM", llama.llama),
     "mistral": ("MistralForCausalLM", llama.mistral),
+    "mixtral": ("MixtralForCausalLM", Mixtral),
     "qwen2": ("Qwen2ForCausalLM", llama.qwen2),
     "qwen3": ("Qwen3ForCausalLM", llama.qwen3),
     "gpt2": ("GPT2LMHeadModel", Gpt2),

@@ -21,7 +21,7 @@ class Rotary:
     amplitude: float = 1.0
 
 
-def read_rotary(config: Config, depth: int, longest_context: int) -> Rotary:
+def read_rotary(config: Config, depth: int, longest_context: int, usual_base: float) -> Rotary:
     """Older configs have `rope_theta` beside `rope_scaling`. Newer ones have both in `rope_parameters`."""
     old, new = config.get("rope_scaling"), config.get("rope_parameters", {})
     name, settings = ("rope_scaling", old) if old else ("rope_parameters", new)
@@ -35,7 +35,7 @@ def read_rotary(config: Config, depth: int, longest_context: int) -> Rotary:
         level.only("partial_rotary_factor", 1.0)
     config.only("rope_interleaved", False)
 
-    base = scaling.number("rope_theta", config.number("rope_theta", 10_000.0))
+    base = scaling.number("rope_theta", config.number("rope_theta", usual_base))
     exponents = np.arange(0, depth, 2, dtype=F32) / depth
     plain = Rotary(base, 1 / (base ** exponents.astype(F64)).astype(F32), longest_context)
     rotary = _SCALINGS[kind](plain, scaling, scaling.count("original_max_position_embeddings", longest_context))

@@ -74,6 +74,11 @@ def project(x: Value, matrix: np.ndarray, bias: np.ndarray | None = None) -> Val
     return product if bias is None else product + ir.constant(bias, F32)
 
 
+def in_one_type(tensors: list[np.ndarray]) -> list[np.ndarray]:
+    """Tensors that are about to be joined. float32 holds the values of both half types."""
+    return tensors if len({tensor.dtype for tensor in tensors}) == 1 else [tensor.astype(F32) for tensor in tensors]
+
+
 def embed(table: np.ndarray, tokens: Value) -> Value:
     return ir.take(ir.constant(table), tokens, 0).cast(F32)
 

@@ -18,7 +18,7 @@ _FULL, _SLIDING = "full_attention", "sliding_attention"
 
 @dataclass(frozen=True)
 class Variant:
-    """What sets a family apart. The last three are the defaults of its config."""
+    """What sets a family apart. The last five are the defaults of its config."""
 
     qkv_bias: bool = False
     output_bias: bool = False
@@ -28,6 +28,8 @@ class Variant:
     positions: int = 2048
     kv_heads: int | None = None
     depth: int | None = None
+    epsilon: float = 1e-6
+    rotary_base: float = 10_000.0
 
 
 class Llama:
@@ -45,10 +47,11 @@ class Llama:
             raise config.invalid("num_key_value_heads", "a divisor of num_attention_heads")
         if self.depth % 2 or self.depth > 1 << 16:
             raise config.invalid("head_dim", "even, and at most 65536")
-        self.epsilon = config.number("rms_norm_eps", 1e-6)
+        self.epsilon = config.number("rms_norm_eps", variant.epsilon)
         self.activation = layers.ACTIVATIONS[config.choice("hidden_act", "silu", layers.ACTIVATIONS)]
         self.tied = config.flag("tie_word_embeddings", False)
-        self.rotary = read_rotary(config, self.depth, config.count("max_position_embeddings", variant.positions))
+        positions = config.count("max_position_embeddings", variant.positions)
+        self.rotary = read_rotary(config, self.depth, positions, variant.rotary_base)
         self.longest_context = self.rotary.longest_context
 
     def forward(self, weights: Weights, tokens: Value, cache: layers.Cache) -> Value:
@@ -93,9 +96,7 @@ def _linear(weights: Weights, x: Value, widths: dict[str, int], biased: bool) ->
 
     def joined(part: str, *inputs: int) -> np.ndarray:
         tensors = [weights.take(f"{name}.{part}", width, *inputs) for name, width in widths.items()]
-        if len({tensor.dtype for tensor in tensors}) > 1:
-            tensors = [tensor.astype(np.float32) for tensor in tensors]
-        return np.concatenate(tensors) if len(tensors) > 1 else tensors[0]
+        return np.concatenate(layers.in_one_type(tensors)) if len(tensors) > 1 else tensors[0]
 
     return layers.project(x, joined("weight", ir.dims.upper(x.shape[-1])).T, joined("bias") if biased else None)
 

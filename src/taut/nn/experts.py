@@ -1,0 +1,51 @@
+"""A mixture of experts: each token goes through the few that a router chooses, and no other is read."""
+
+from collections.abc import Callable
+
+from taut import ir
+from taut.ir import Dim, Value, dims
+from taut.ir.dtypes import I32, I64
+from taut.nn.softmax import softmax
+
+# Takes an expert's number and its tokens, of shape (1, count, width), and gives their results in the same shape.
+Expert = Callable[[Dim, Value], Value]
+
+
+def route(scores: Value, count: int) -> tuple[Value, Value]:
+    """The `count` best experts for each row of `scores`, the first of any that tie, and shares that sum to 1."""
+    chosen = ir.narrow(ir.argsort(scores, 1, descending=True), 1, 0, count)
+    return chosen, softmax(ir.gather(scores, [chosen], [1]))
+
+
+def mix(x: Value, chosen: Value, shares: Value, experts: int, expert: Expert) -> Value:
+    """The sum of each token's results, weighted by `shares`, in the order of `chosen`.
+
+    A visit is one token's use of one expert. Sorted by expert, visits make one product for each expert that has any,
+    and a loop runs over just those. So neither the graph nor the work grows with the number of experts.
+    """
+    (tokens, width), each = x.shape, chosen.shape[1]
+    visits = chosen.reshape((tokens * each,))
+    order = ir.argsort(visits, 0)
+    counts = ir.reduce("add", ir.unsqueeze(ir.iota(experts), 1).eq(visits).cast(I32), [1]).reshape((experts,))
+    starts = ir.scan("add", counts, 0) - counts
+    is_busy = (counts > 0).cast(I32)
+    busy = ir.argsort(is_busy, 0, descending=True)
+    visitors = order / ir.sizes(each, I64)
+
+    def serve(turn: Dim, results: Value) -> list[Value]:
+        number = _measure(busy, turn, 0, experts - 1)
+        count = _measure(counts, number, 1, dims.upper(tokens))
+        start = _measure(starts, number, 0, dims.upper(visits.size) - 1)
+        ir.require_at_most(start + count, visits.size, "an expert has more tokens than there are")
+        rows = ir.take(x, ir.narrow(visitors, 0, start, count), 0)
+        return [ir.update(results, expert(number, ir.unsqueeze(rows, 0)), (0, start, 0))]
+
+    turns = ir.measure(ir.reduce("add", is_busy, [0]), 0, experts)
+    (results,) = ir.loop(turns, [ir.full((1, visits.size, width), 0, x.dtype)], serve)
+    places = ir.argsort(order, 0).reshape(chosen.shape)
+    weighted = ir.take(ir.squeeze(results, 0), places, 0) * ir.unsqueeze(shares, 2)
+    return ir.squeeze(ir.reduce("add", weighted, [1]), 1)
+
+
+def _measure(table: Value, index: Dim, low: int, high: int) -> Dim:
+    return ir.measure(ir.narrow(table, 0, index, 1), low, high)
