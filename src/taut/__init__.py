@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from taut import torch_ops as _torch_ops
 from taut.errors import TautError
 from taut.runtime import threads as _threads  # from here on, a fork is noticed
 
@@ -39,6 +40,9 @@ _HOMES = {
     **dict.fromkeys(("Matrix", "compress", "load_matrix", "pack"), "matrix.stored"),
     **dict.fromkeys(("matmul", "scale_to_uint64"), "matrix.product"),
 }
+
+
+_torch_ops.define_with_torch()
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from taut.ir import Graph, Module
 from taut.ir.dtypes import BF16, F16, I8, U8
 from taut.passes.attention import find_attention
 from taut.passes.bf16_math import multiply_in_bf16
+from taut.passes.fence import fence_barriers
 from taut.passes.fuse import fuse
 from taut.passes.hoist import hoist_maps
 from taut.passes.legalize import legalize
@@ -67,6 +68,7 @@ def _translate_variants(module: Module, settings: Settings) -> Program:
 
 
 def optimize(graph: Graph, settings: Settings) -> Graph:
+    graph = fence_barriers(graph)
     graph = find_attention(graph)
     graph = hoist_maps(graph)
     graph = simplify(graph)

@@ -43,10 +43,14 @@ static inline _Noreturn void taut_quit(int code, const char *format, ...) {
 
 static inline void taut_require_ok(taut_status status, const char *what) {
     if (status == TAUT_OK) return;
-    const char *meaning = status == TAUT_ERROR_PROCESSOR ? "this processor lacks instructions that the code needs"
-                          : status == TAUT_ERROR_WEIGHTS ? "the weights are missing, damaged or another model's"
-                          : status == TAUT_ERROR_INDEX   ? "an index in the data is outside its tensor"
-                                                         : "see taut/status.h";
+    const char *meaning = status == TAUT_ERROR_PROCESSOR     ? "this processor lacks instructions that the code needs"
+                          : status == TAUT_ERROR_WEIGHTS     ? "the weights are missing, damaged or another model's"
+                          : status == TAUT_ERROR_INDEX       ? "an index in the data is outside its tensor"
+                          : status == TAUT_ERROR_TIMEOUT     ? "the other ranks did not arrive in time"
+                          : status == TAUT_ERROR_RANK_FAILED ? "another rank has died or given up"
+                          : status == TAUT_ERROR_COMMUNICATOR
+                              ? "MPI failed, or the code is for another rank or number of ranks"
+                              : "see taut/status.h";
     taut_quit(TAUT_BAD_INPUT, "%s: status %d, %s", what, status, meaning);
 }
 

@@ -32,3 +32,19 @@ typedef int taut_status;
 #ifndef TAUT_ERROR_INDEX
 #define TAUT_ERROR_INDEX 9  // an index or a size that came from the data is outside its tensor
 #endif
+#ifndef TAUT_ERROR_TIMEOUT
+#define TAUT_ERROR_TIMEOUT 10  // this rank waited for the others for longer than the timeout
+#endif
+#ifndef TAUT_ERROR_RANK_FAILED
+#define TAUT_ERROR_RANK_FAILED 11  // another rank has died, or has given up on the communicator
+#endif
+#ifndef TAUT_ERROR_COMMUNICATOR
+#define TAUT_ERROR_COMMUNICATOR \
+    12  // MPI is not running or reported an error, or the communicator does not fit the model
+#endif
+#ifndef TAUT_ERROR_ELASTIC
+#define TAUT_ERROR_ELASTIC 13  // the elastic table does not describe the communicator, or the model cannot lose ranks
+#endif
+#ifndef TAUT_ERROR_MISMATCH
+#define TAUT_ERROR_MISMATCH 14  // ranks that must have the same inputs do not
+#endif

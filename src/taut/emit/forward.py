@@ -14,7 +14,20 @@ from taut.ir.checks import without_serials
 from taut.ir.dims import Symbol
 from taut.plan.access import Access
 from taut.plan.planner import Plan
-from taut.plan.steps import Argsort, Attention, Branch, Kernel, Lookup, Loops, Measure, Repeat, Require, Step, Tiled
+from taut.plan.steps import (
+    Argsort,
+    Attention,
+    Branch,
+    Collective,
+    Kernel,
+    Lookup,
+    Loops,
+    Measure,
+    Repeat,
+    Require,
+    Step,
+    Tiled,
+)
 from taut.targets import Target
 
 # Its variables are volatile, or compilers keep every address that recurs and its frame grows with the model.
@@ -31,7 +44,7 @@ def emit_program(module: Module, plan: Plan, target: Target) -> Program:
     )
     measured = tuple(s for s in dims.symbols(*(size for p in outputs for size in p.shape)) if s not in plan.dims)
     return Program(
-        code=_Emitter(plan, target).emit(measured),
+        code=_Emitter(plan, target, len(outputs)).emit(measured),
         target=target,
         inputs=module.inputs,
         outputs=outputs,
@@ -49,8 +62,9 @@ def emit_program(module: Module, plan: Plan, target: Target) -> Program:
 
 
 class _Emitter:
-    def __init__(self, plan: Plan, target: Target) -> None:
+    def __init__(self, plan: Plan, target: Target, output_count: int) -> None:
         self.plan, self.target = plan, target
+        self.exchange = f"outputs[{output_count}]"
         self.names = text.Names()
         self.symbols = {symbol: self.names.unique(f"n_{text.identifier(symbol.name)}") for symbol in plan.dims}
         self.headers = {"team.h"}
@@ -104,6 +118,8 @@ class _Emitter:
                         )
                 case Measure():
                     self.measure(step, block, give_up)
+                case Collective():
+                    self.collective(step, block, give_up)
                 case Branch():
                     for header, body in zip(
                         (f"if (*({self.pointer(step.condition)}))", "else"), step.bodies, strict=True
@@ -129,6 +145,12 @@ class _Emitter:
             block.add("taut_barrier(thread);")
         else:
             self.steps(steps, block, give_up)
+
+    def collective(self, step: Collective, block: Block, give_up: str) -> None:
+        self.headers.add("collectives.h")
+        tensors = [*map(self.pointer, step.sources), *(self.pointer(result, writable=True) for result in step.results)]
+        arguments = ", ".join(["thread", self.exchange, *tensors, *map(self.dim, step.sizes)])
+        block.add(f"if (!taut_ranks_{step.kind}({arguments})) {give_up}  // {text.comment(step.layers[0])}")
 
     def measure(self, step: Measure, block: Block, give_up: str) -> None:
         name = self.symbols[step.symbol] = self.names.unique("size")

@@ -44,6 +44,7 @@ class Manifest:
     stack_bytes: int
     sources: tuple[str, ...]  # every file but the weights and the manifest
     board: str | None = None  # that the example and its linker script are for
+    collectives: tuple[str, ...] = ()  # the kinds of step that it takes with other ranks. With any, it needs MPI
 
     @property
     def weights_file(self) -> str:
@@ -63,6 +64,7 @@ def parse(text: str | bytes, place: object) -> Manifest:
             raise ModelError(f"{place} has format {found}, and this taut reads format {FORMAT}. Export it again.")
         fields |= {key: tuple(map(parse_tensor, fields[key])) for key in ("inputs", "outputs")}
         fields |= {key: tuple(fields[key]) for key in ("features", "flags", "sources")}
+        fields["collectives"] = tuple(map(str, fields.get("collectives", ())))
         fields["dims"] = {name: (int(low), int(high)) for name, (low, high) in fields["dims"].items()}
         fields |= {key: int(value) for key, value in fields.items() if key.endswith("_bytes")}
         manifest = Manifest(**fields)

@@ -7,7 +7,7 @@ import numpy as np
 
 from taut.ir import Dim, Port
 from taut.ir.dims import Symbol
-from taut.plan.steps import Step
+from taut.plan.steps import Collective, Step, flatten
 from taut.targets import Target
 
 
@@ -47,3 +47,8 @@ class Program:
     steps: Sequence[Step] = ()  # that `code` was written from, for reports
     variants: tuple[Variant, ...] = ()  # the sizes above then cover them all
     serial_variants: tuple[int, ...] = ()  # those whose code only one thread may run, with `code` as number 0
+
+    @property
+    def collectives(self) -> list[Collective]:
+        """If there are any, `forward` takes a `taut_exchange` (csrc/collectives.h) after the last of its `outputs`."""
+        return [step for step in flatten(self.steps) if isinstance(step, Collective)]

@@ -32,6 +32,7 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
     threads = threads if program.parallel else 1
     flags = (*REQUIRED_FLAGS, *program.target.flags)
     stack_bytes = program.stack_bytes + stack_allowance(program.inputs, program.outputs)
+    collectives = program.collectives
     facts = {
         "name": name,
         "NAME": name.upper(),
@@ -43,6 +44,8 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
         "dims": interface.dims,
         "requirements": interface.requirements,
         "weights": weights,
+        "ranked": bool(collectives),
+        "place": next((step.place for step in collectives if step.place), None),
         "weights_header_bytes": weights_file.HEADER_BYTES,
         "linked": linked,
         "threads": threads,
@@ -83,6 +86,7 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
         stack_bytes=int(stack_bytes),
         sources=tuple(sources),
         board=core.board.name if core else None,
+        collectives=tuple(sorted({step.kind for step in collectives})),
     )
     return Project(manifest, sources, weights)
 

@@ -9,7 +9,7 @@ from taut.ir.checks import fresh_symbol, same_size
 from taut.ir.dims import Dim
 from taut.ir.dtypes import BOOL
 from taut.ir.graph import Graph, Node, Value, next_serial
-from taut.ir.rewrite import replay
+from taut.ir.rewrite import involves_ranks, replay
 
 
 def branch(
@@ -25,7 +25,7 @@ def branch(
         raise UnsupportedError(f"the branches give {traces[0].outputs} and {traces[1].outputs}, which must match")
     captured = list(dict.fromkeys(traces[0].captured + traces[1].captured))
     bodies = tuple(trace.close(captured) for trace in traces)
-    return add_node("if", [condition, *captured], results, {"bodies": bodies}).outputs
+    return add_node("if", [condition, *captured], results, {"bodies": bodies}, involves_ranks(bodies)).outputs
 
 
 def loop(
@@ -53,8 +53,10 @@ def loop(
         return after
 
     trace = _Trace(checked_body, [parameter(value.dtype, value.shape) for value in carried])
-    attrs = {"bodies": (trace.close(trace.captured),), "count": count, "turn": turn, "conditional": conditional}
-    return add_node("loop", [*carried, *trace.captured], [(v.dtype, v.shape) for v in carried], attrs).outputs
+    bodies = (trace.close(trace.captured),)
+    attrs = {"bodies": bodies, "count": count, "turn": turn, "conditional": conditional}
+    results = [(value.dtype, value.shape) for value in carried]
+    return add_node("loop", [*carried, *trace.captured], results, attrs, involves_ranks(bodies)).outputs
 
 
 class _Trace:

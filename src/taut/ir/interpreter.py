@@ -66,6 +66,13 @@ def _evaluate(node: Node, arrays: list[np.ndarray], sizes: Sizes) -> Sequence[np
                 raise InputError(f"{size} is outside {symbol.low}..{symbol.high}")
             sizes[symbol] = size
             return ()
+        case "barrier" | "require_same":  # the interpreter is one rank, alone
+            return ()
+        case "all_gather":
+            assert attrs["place"] == (0, 1)
+            return (arrays[0][np.newaxis],)
+        case "fence":
+            return arrays
         case "fused":
             return run(attrs["body"], arrays, sizes)
         case "if":

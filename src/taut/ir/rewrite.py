@@ -1,6 +1,7 @@
 """Copying nodes onto new inputs: the step that every pass is made of."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from taut.ir.build import add_node, layer, make, recording
 from taut.ir.graph import Graph, Node, Value
@@ -9,15 +10,22 @@ from taut.ir.graph import Graph, Node, Value
 Rule = Callable[[Node, Sequence[Value]], Value | Sequence[Value] | None]
 
 CONTROL = ("if", "loop")
-EFFECTS = ("require", "measure")
+COLLECTIVES = ("barrier", "all_gather", "require_same")
+EFFECTS = ("require", "measure", "fence", *COLLECTIVES)
+
+
+def involves_ranks(bodies: Iterable[Graph]) -> bool:
+    """A branch or a loop with such bodies is itself an effect, since other ranks wait for it."""
+    return any(node.op in (*COLLECTIVES, *CONTROL) for body in bodies for node in body.effects)
 
 
 def copy_node(node: Node, inputs: Sequence[Value], **changed: object) -> tuple[Value, ...]:
-    attrs = node.attrs | changed
-    if len(node.outputs) == 1 and node.op not in (*CONTROL, "sizes"):
+    attrs: dict[str, Any] = node.attrs | changed
+    if len(node.outputs) == 1 and node.op not in (*CONTROL, *EFFECTS, "sizes"):
         return (make(node.op, inputs, node.output.dtype, node.output.shape, **attrs),)
     results = [(value.dtype, value.shape) for value in node.outputs]
-    return add_node(node.op, inputs, results, attrs, effect=node.op in EFFECTS).outputs
+    effect = node.op in EFFECTS or involves_ranks(attrs.get("bodies", ()))
+    return add_node(node.op, inputs, results, attrs, effect).outputs
 
 
 def replay(nodes: Iterable[Node], values: dict[Value, Value], rule: Rule = lambda node, inputs: None) -> None:

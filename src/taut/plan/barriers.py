@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from taut.plan.access import Buffer
 from taut.plan.machine import Machine
-from taut.plan.steps import Kernel, Measure, Require, Step, flatten
+from taut.plan.steps import Collective, Kernel, Measure, Require, Step, flatten
 
 # Past this many, a barrier is cheaper to place than to argue away.
 _MOST_PENDING = 64
@@ -32,6 +32,10 @@ def place_barriers(machine: Machine, steps: Sequence[Step]) -> bool:
 def _place(steps: Sequence[Step], pending: list[_Touch]) -> None:
     """A branch or a loop with shared steps inside starts with a barrier, and the emitter ends its bodies with one."""
     for step in steps:
+        if isinstance(step, Collective):
+            step.parallel = True
+            pending.clear()  # it has barriers of its own
+            continue
         if isinstance(step, Measure | Require):
             step.parallel = True  # every thread must know the answer
         elif step.bodies:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from taut.ir import dims
 from taut.plan.access import Buffer
-from taut.plan.steps import Branch, Kernel, Loops, Repeat, Step
+from taut.plan.steps import Branch, Collective, Kernel, Loops, Repeat, Step
 
 
 @dataclass(eq=False)
@@ -49,10 +49,14 @@ def find_tenants(steps: list[Step], write_backs: Sequence[Kernel]) -> list[Tenan
                 break
 
     # Inner loops come first. A next value can be computed in its home once nothing reads the old value.
+    barriers = (at for step, at in timeline.times.items() if isinstance(step, Collective) and step.kind == "barrier")
+    last_barrier = max(barriers, default=0)
     for step in write_backs:
         if not step.operands:
             continue
         home, staged = step.out.buffer, tenants[step.operands[0].buffer]
+        if home.space == "state" and staged.first < last_barrier:
+            continue  # a call that fails there can be made again
         uses = timeline.uses[home]
         reads = uses[bisect_left(uses, staged.first) : bisect_left(uses, timeline.times[step])]
         start = timeline.kernels.get(staged.first)

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from taut.ir import Graph, Node, Value, dims
+from taut.errors import LimitError, UnsupportedError
+from taut.ir import Dim, Graph, Node, Value, dims
 from taut.ir.dims import Symbol
 from taut.ir.dtypes import I64
 from taut.ir.movement import is_lookup
+from taut.ir.rewrite import EFFECTS, involves_ranks
 from taut.ir.views import VIEWS
-from taut.plan.access import Access, Order, dense, regroup, stored
+from taut.plan.access import Access, Order, dense, merge_axes, regroup, stored
 from taut.plan.attention import plan_attention
 from taut.plan.layout import TILED, Layout, anchor, part_starts, with_innermost
 from taut.plan.lookups import plan_lookup
@@ -18,8 +20,10 @@ from taut.plan.loops import plan_copy, plan_loops, plan_scatter
 from taut.plan.machine import Machine
 from taut.plan.matrices import Matrices
 from taut.plan.products import dense_axis, natural_order, plan_product
-from taut.plan.steps import Argsort, Branch, Kernel, Measure, Repeat, Require, Step, spell_shape
+from taut.plan.steps import Argsort, Branch, Collective, Kernel, Measure, Repeat, Require, Step, spell_shape
 from taut.plan.terms import Formula, Term
+
+_LARGEST_MESSAGE = 2**31 - 1  # MPI counts bytes in an int
 
 
 @dataclass
@@ -72,7 +76,8 @@ class _Lowering:
     def lower(self, node: Node) -> None:
         inner = node.attrs["body"].nodes if node.op == "fused" else [node]
         self.layers = tuple(dict.fromkeys(each.layer for each in inner))
-        if len(node.outputs) == 1 and dims.upper(node.output.size) == 0:
+        is_effect = node.op in EFFECTS or involves_ranks(node.attrs.get("bodies", ()))
+        if not is_effect and len(node.outputs) == 1 and dims.upper(node.output.size) == 0:
             self.accesses[node.output] = dense(node.output.dtype, node.output.shape)
         elif node.op in VIEWS:
             source = self.access(node.inputs[0])
@@ -224,6 +229,37 @@ class _Lowering:
     def lower_measure(self, node: Node) -> None:
         self.context.defined.add(node.attrs["symbol"])
         self.add(Measure(source=self.access(node.inputs[0]), symbol=node.attrs["symbol"]))
+
+    def lower_fence(self, node: Node) -> None:
+        self.accesses.update(zip(node.outputs, map(self.access, node.inputs), strict=True))
+
+    def lower_barrier(self, node: Node) -> None:
+        self.add_collective(Collective(kind="barrier"))
+
+    def lower_all_gather(self, node: Node) -> None:
+        own, nbytes = self.message(node.inputs[0])
+        out = self.accesses[node.output] = dense(node.output.dtype, node.output.shape)
+        self.add_collective(Collective(kind=node.op, sources=[own], results=[out], sizes=[nbytes], **node.attrs))
+
+    def lower_require_same(self, node: Node) -> None:
+        own, nbytes = self.message(node.inputs[0])
+        self.add_collective(Collective(kind=node.op, sources=[own], results=[dense(I64, (2,))], sizes=[nbytes]))
+
+    def message(self, value: Value) -> tuple[Access, Dim]:
+        """`value` in one piece, and its bytes."""
+        source, nbytes = self.access(value), value.size * value.dtype.itemsize
+        if dims.upper(nbytes) > _LARGEST_MESSAGE:
+            raise LimitError(f"layer {self.layers[0]!r} sends more than {_LARGEST_MESSAGE:,} bytes. Use more ranks.")
+        in_one_piece = merge_axes([source])[0].strides in ((), (1,))
+        return source if in_one_piece else self.relay(source, tuple(range(value.rank))), nbytes
+
+    def add_collective(self, step: Collective) -> None:
+        if self.machine.target.core:
+            raise UnsupportedError(
+                f"layer {self.layers[0]!r} is a {step.kind} between ranks, which needs MPI, and a microcontroller "
+                f"such as {self.machine.target.name!r} has none. Remove the node, or choose another target."
+            )
+        self.add(step)
 
     def lower_if(self, node: Node) -> None:
         condition, *captured = map(self.access, node.inputs)

@@ -174,6 +174,28 @@ class Measure(Step):
 
 
 @dataclass(eq=False, kw_only=True)
+class Collective(Step):
+    """A call of `taut_ranks_KIND` in csrc/collectives.h, with the sources, the results and the sizes as arguments.
+
+    The tensors are dense and row-major. The threads meet before it and after it.
+    """
+
+    kind: str
+    sources: Sequence[Access] = ()
+    results: Sequence[Access] = ()
+    sizes: Sequence[Dim] = ()
+    place: tuple[int, int] | None = None  # the rank and the number of ranks, if the plan is for only that one
+
+    @property
+    def reads(self) -> Sequence[Access]:
+        return self.sources
+
+    @property
+    def writes(self) -> Sequence[Access]:
+        return self.results
+
+
+@dataclass(eq=False, kw_only=True)
 class Branch(Step):
     condition: Access
     results: Sequence[Access]

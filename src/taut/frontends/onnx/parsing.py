@@ -1,6 +1,7 @@
 """From protobuf messages to `structure`'s objects. Nothing keeps the messages, so weights are held once."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,10 +14,11 @@ from taut.errors import ModelError
 from taut.frontends.blame import blame
 from taut.frontends.onnx import schemas, tensors
 from taut.frontends.onnx.files import ExternalData
-from taut.frontends.onnx.structure import FunctionDef, GraphDef, NodeDef, Reference, Unreadable, arrange
+from taut.frontends.onnx.structure import FunctionDef, FunctionKey, GraphDef, NodeDef, Reference, Unreadable, arrange
 
 # These give the same result when an integer input is stored in a wider type.
 _INDIFFERENT_TO_WIDTH = ("DequantizeLinear", "Cast")
+BARRIER: FunctionKey = ("ai.taut", "Barrier", "")
 
 
 def text(value: str | bytes) -> str:
@@ -32,10 +34,35 @@ def opset_versions(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]
     return {domain_name(entry.domain): entry.version for entry in imports}
 
 
+def function_key(function: onnx.FunctionProto) -> FunctionKey:
+    return domain_name(function.domain), text(function.name), function.overload
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """With those of their subgraphs."""
+    pending = list(nodes)
+    while pending:
+        yield (node := pending.pop())
+        pending += (inner for attribute in node.attribute for inner in attribute.g.node)
+
+
+def effects_among(functions: Iterable[onnx.FunctionProto]) -> frozenset[FunctionKey]:
+    """The barrier, and the functions that lead to one."""
+    callers = defaultdict(list)
+    for function in functions:
+        for node in all_nodes(function.node):
+            callers[domain_name(node.domain), text(node.op_type), node.overload].append(function_key(function))
+    found = [BARRIER]
+    for key in found:
+        found += callers.pop(key, ())
+    return frozenset(found)
+
+
 @dataclass(frozen=True)
 class Parser:
     opsets: Mapping[str, int]
     external: ExternalData
+    effects: frozenset[FunctionKey] = frozenset([BARRIER])
     depth: int = 0
 
     def graph(self, graph: onnx.GraphProto) -> GraphDef:
@@ -73,6 +100,8 @@ class Parser:
             if node.opset <= schemas.NEWEST_OPSET and (schema := schemas.find(domain, op_type, node.opset)):
                 schema.check(proto, inputs)
             node.attributes = {attribute.name: self._attribute(attribute) for attribute in proto.attribute}
+        inside = (inner for graph in node.subgraphs for inner in graph.nodes)
+        node.is_effect = node.function_key in self.effects or any(inner.is_effect for inner in inside)
         return node
 
     def _attribute(self, attribute: AttributeProto) -> Any:

@@ -12,7 +12,7 @@ from taut.errors import ModelError, OptionError, UnsupportedError
 from taut.frontends.blame import blame
 from taut.frontends.onnx import files, freezing, integers, qdq, tensors
 from taut.frontends.onnx.importer import Importer, Scope
-from taut.frontends.onnx.parsing import Parser, domain_name, opset_versions, text
+from taut.frontends.onnx.parsing import Parser, effects_among, function_key, opset_versions, text
 from taut.frontends.onnx.registry import NeedsConstantError
 from taut.frontends.onnx.structure import FunctionDef, FunctionKey, require_closed
 from taut.frontends.onnx.survey import Survey
@@ -34,7 +34,7 @@ class OnnxSource:
         if not model.graph.output:
             raise ModelError("its graph has no outputs")
         self._place = place
-        parser = Parser(opset_versions(model.opset_import), files.ExternalData(path))
+        parser = Parser(opset_versions(model.opset_import), files.ExternalData(path), effects_among(model.functions))
         self._graph = parser.graph(model.graph)
         require_closed(self._graph)
         self._functions: dict[FunctionKey, FunctionDef] = {}
@@ -42,7 +42,7 @@ class OnnxSource:
             with blame(f"function {proto.name!r}"):
                 function = parser.function(proto)
                 require_closed(function.body)
-            self._functions[domain_name(proto.domain), text(proto.name), proto.overload] = function
+            self._functions[function_key(proto)] = function
 
         # Old exporters list the weights as inputs too.
         stored = [*model.graph.initializer, *(sparse.values for sparse in model.graph.sparse_initializer)]

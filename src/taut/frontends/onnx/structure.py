@@ -1,4 +1,4 @@
-"""A model's graphs as plain Python objects, in running order, with nothing that the outputs do not need."""
+"""A model's graphs as plain Python objects, in running order, with only what the outputs or other ranks need."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +36,7 @@ class NodeDef:
     inputs: tuple[str, ...]  # "" for one that is left out
     outputs: tuple[str, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
+    is_effect: bool = False  # it runs even if nothing reads its outputs
 
     @property
     def label(self) -> str:
@@ -98,7 +99,7 @@ def arrange(
     needed = dict.fromkeys(outputs, "an output")
     live = []
     for node in reversed(list(_in_order(nodes, producers))):
-        if any(name in needed for name in node.outputs if name):
+        if node.is_effect or any(name in needed for name in node.outputs if name):
             live.append(node)
             needed.update(dict.fromkeys(node.reads, node.label))
     captures = {name: reader for name, reader in needed.items() if name not in given and name not in producers}

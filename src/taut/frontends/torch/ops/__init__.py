@@ -2,6 +2,7 @@
 
 from taut.frontends.torch.ops import (
     activations,
+    collectives,
     elementwise,
     factories,
     images,

@@ -1,0 +1,11 @@
+"""taut's own operators, which `taut.torch_ops` defines."""
+
+from taut import ir
+from taut.frontends.torch.registry import Node, op
+from taut.ir import Value
+
+
+@op("barrier", prefix="taut.")
+def barrier(node: Node, x: Value) -> Value:
+    ir.barrier(x)
+    return x

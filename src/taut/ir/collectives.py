@@ -1,0 +1,28 @@
+"""What ranks do together. Each is an effect, so every rank meets them in one order, whether or not it uses a result."""
+
+from taut.ir.build import add_node
+from taut.ir.graph import Graph, Value
+from taut.ir.rewrite import COLLECTIVES
+
+
+def barrier(*values: Value) -> None:
+    """Waits for every rank. All that was made before it is computed before it, `values` among them, and the rest after.
+
+    It has no result, so a constant that a model passes through one stays a constant.
+    """
+    add_node("barrier", [value for value in values if value.data is None], (), {}, effect=True)
+
+
+def all_gather(x: Value, rank: int, ranks: int) -> Value:
+    """Every rank's `x`, along a new first axis. The graph is then for this one `rank` of so many `ranks`."""
+    return add_node("all_gather", [x], [(x.dtype, (ranks, *x.shape))], {"place": (rank, ranks)}, effect=True).output
+
+
+def require_same(x: Value) -> None:
+    """Stops the run on every rank, unless all have the same `x`. Its size may be what differs."""
+    add_node("require_same", [x], (), {}, effect=True)
+
+
+def collectives_in(graph: Graph) -> tuple[str, ...]:
+    """The kinds that it has, at any depth."""
+    return tuple(sorted({node.op for node in graph.walk() if node.op in COLLECTIVES}))
