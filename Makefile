@@ -9,7 +9,7 @@ DEMO_PROMPT = Why is the sky blue?
 # Compressed even where the processor's cache could hold the plain weights.
 DEMO_OPTIONS = --name smollm --compress always
 
-.PHONY: demo test lint bench bench-language
+.PHONY: demo test lint bench bench-networks bench-language
 
 demo: .venv/has-taut
 	@echo "== $(DEMO_MODEL), compiled to C: $(DEMO_PROMPT)"
@@ -27,13 +27,19 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/has-dev
+bench: .venv/has-llama-cpp
 	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
 
-# llama.cpp is built from source for this processor, since a generic build is many times slower and no fair peer.
-bench-language: .venv/has-dev
-	CMAKE_ARGS=-DGGML_NATIVE=ON $(BIN)/pip install --quiet --no-binary llama-cpp-python llama-cpp-python gguf
+bench-networks: .venv/has-bench
+	$(BIN)/python -m benchmarks --suites onnx tflite $(BENCH_FLAGS)
+
+bench-language: .venv/has-llama-cpp
 	$(BIN)/python -m benchmarks --suites language $(BENCH_FLAGS)
+
+# llama.cpp is built from source for this processor, since a generic build is many times slower and no fair peer.
+.venv/has-llama-cpp: .venv/has-bench
+	CMAKE_ARGS=-DGGML_NATIVE=ON $(BIN)/pip install --quiet --no-binary llama-cpp-python llama-cpp-python gguf
+	touch $@
 
 # The stem is one of the extras in pyproject.toml, or `taut` for none.
 .venv/has-%: pyproject.toml

@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 
 import taut
 from benchmarks.llama_cpp_peer import LlamaCpp, write_gguf
-from benchmarks.measure import print_table
+from benchmarks.measure import table
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _CONTEXT = 2304
@@ -26,22 +26,25 @@ _PEERS = ("BF16", "F16", "Q8_0")
 Engine = taut.LanguageModel | LlamaCpp
 
 
-def run(threads: int, target: str) -> None:
+def run(threads: int, target: str) -> str:
+    """What was found, in Markdown."""
     folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"]))
-    print(f"{MODEL} on {threads} threads, target {target}, beside llama-cpp-python {llama_cpp.__version__}.\n")
-    print_table(("First start", "Later start", "Resident after one token"), [_starts(folder, threads, target)])
+    starts = table(("First start", "Later start", "Resident after one token"), [_starts(folder, threads, target)])
     ours = {"taut": {}, 'taut, math="bf16"': {"math": "bf16"}, 'taut, compress="never"': {"compress": "never"}}
     engines: dict[str, Engine] = {
         name: taut.LanguageModel(folder, _CONTEXT, threads=threads, target=target, **options)
         for name, options in ours.items()
     }
     weights, checkpoint = engines["taut"].memory.weights, (folder / "model.safetensors").stat().st_size
-    print(f"The weights take {weights / 1e6:.0f} MB, {weights / checkpoint:.1%} of the checkpoint.\n")
+    setting = (
+        f"{MODEL} on {threads} threads, beside `llama-cpp-python` {llama_cpp.__version__}. "
+        f"taut's weights take {weights / 1e6:.0f} MB, {weights / checkpoint:.1%} of the checkpoint."
+    )
     engines |= {kind: LlamaCpp(write_gguf(folder, kind), _CONTEXT, threads) for kind in _PEERS}
     tokens = np.random.default_rng(0).integers(100, 20_000, 2000).tolist()
     _check_agreement(engines, tokens[:16])
     header = ("Job", "Engine", "Tokens a second", *(f"Against {kind}" for kind in _PEERS))
-    print_table(header, _rows(engines, tokens))
+    return "\n\n".join([setting, table(header, _rows(engines, tokens)), starts])
 
 
 def _check_agreement(engines: Mapping[str, Engine], prompt: list[int]) -> None:

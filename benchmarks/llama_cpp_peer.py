@@ -7,13 +7,14 @@ import gguf
 import llama_cpp
 import ml_dtypes  # noqa: F401  lets safetensors give bfloat16
 import numpy as np
-from platformdirs import user_cache_path
 from safetensors.numpy import load_file
+
+from benchmarks import zoo
 
 
 def write_gguf(checkpoint: Path, kind: str) -> Path:
     """With its matrices as `kind`: BF16, F16 or Q8_0. It has no tokenizer, since it is given token ids."""
-    path = user_cache_path("taut-benchmarks", ensure_exists=True) / f"{checkpoint.name}-{kind}.gguf"
+    path = zoo.cache_folder() / f"{checkpoint.name}-{kind}.gguf"
     if path.exists():
         return path
     config = json.loads((checkpoint / "config.json").read_text())

@@ -1,23 +1,21 @@
 """Lossless weights: their size, and their speed against the same weights packed. Run nothing else meanwhile."""
 
 import argparse
-import ctypes
 import json
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
 import taut
-from benchmarks import line_plot, real_weights
+from benchmarks import line_plot, machine, real_weights
 from benchmarks.measure import Race, duration, print_table, processor
 from taut import targets
 from taut.ir.dtypes import F32, I8
-from taut.runtime import toolchain
 
 Row = tuple[object, ...]
 _ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
@@ -182,16 +180,9 @@ def _int8_peers(x: np.ndarray, w: np.ndarray, threads: int) -> dict[str, Callabl
     return peers
 
 
-@cache
-def _read_loop() -> ctypes.CDLL:
-    sources = {"read_loop.c": Path(__file__).with_name("read_loop.c").read_text()}
-    compiler = toolchain.find_compiler((), ())
-    return toolchain.load_c(sources, "read_loop.c", targets.resolve("native").flags, compiler, threaded=True)
-
-
 def _read(matrices: list[taut.Matrix], threads: int, ahead: int) -> None:
     for matrix in matrices:
-        _read_loop().read_all(matrix.data.ctypes, ctypes.c_size_t(matrix.data.size), threads, ctypes.c_size_t(ahead))
+        machine.read(matrix.data, threads, ahead)
 
 
 def main() -> None:

@@ -2,26 +2,54 @@
 
 import platform
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from taut.cli.timing import interleave
+from taut.cli.timing import time_calls, wait_for_idle_workers
 
-_REPEATS = 3
+_ROUNDS = 9
+_FAR_BEHIND = 10
+
+Rounds = Mapping[str, Sequence[float]]  # for each contender, the seconds of a call in each round
+
+
+def take_turns(
+    contenders: Mapping[str, Callable[[], object]], seconds: float, threaded: bool = True, may_drop: Sequence[str] = ()
+) -> dict[str, list[float]]:
+    """Each contender has about `seconds` in all, and at least one call a round.
+
+    One in `may_drop` has only one round if it overruns its turn there, and is far behind the first contender.
+    """
+    rounds: dict[str, list[float]] = {name: [] for name in contenders}
+    running, turn = dict(contenders), seconds / _ROUNDS
+    for _ in range(_ROUNDS):
+        for name, call in running.items():
+            if threaded:
+                wait_for_idle_workers()
+            times = time_calls(call, turn)
+            # The first call wakes threads and refills caches, so it counts only where it is long enough to hide that.
+            if len(times) == 1 and times[0] < 0.1:
+                times += time_calls(call, 0)
+            rounds[name].append(statistics.median(times[1:] or times))
+        hopeless = max(turn, _FAR_BEHIND * next(iter(rounds.values()))[0])
+        running = {name: call for name, call in running.items() if name not in may_drop or rounds[name][0] < hopeless}
+    return rounds
+
+
+def speedup(rounds: Rounds, name: str, over: str) -> float:
+    """The machine's speed drifts, so ratios are taken within each round, and then their median."""
+    return statistics.median(theirs / ours for ours, theirs in zip(rounds[name], rounds[over], strict=False))
 
 
 class Race:
-    """The machine's speed drifts, so ratios are taken within each repeat, and then their median."""
-
     def __init__(self, contenders: Mapping[str, Callable[[], object]], seconds: float) -> None:
-        repeats = [interleave(contenders, seconds / _REPEATS) for _ in range(_REPEATS)]
-        self._medians = [{name: statistics.median(times) for name, times in each.items()} for each in repeats]
+        self._rounds = take_turns(contenders, seconds)
 
     def seconds(self, name: str) -> float:
-        return statistics.median(each[name] for each in self._medians)
+        return statistics.median(self._rounds[name])
 
     def speedup(self, name: str, over: str) -> float:
-        return statistics.median(each[over] / each[name] for each in self._medians)
+        return speedup(self._rounds, name, over)
 
 
 def processor() -> str:
@@ -36,9 +64,19 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
 
 
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """In Markdown."""
+    return "\n".join(_table_lines(header, rows))
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In Markdown, a row at a time."""
-    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    """A row at a time."""
+    for line in _table_lines(header, rows):
+        print(line, flush=True)
     print()
+
+
+def _table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    yield f"| {' | '.join(header)} |\n|{'---|' * len(header)}"
+    for row in rows:
+        yield f"| {' | '.join(map(str, row))} |"

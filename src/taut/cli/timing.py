@@ -13,13 +13,13 @@ def interleave(contenders: Mapping[str, Callable[[], object]], seconds: float) -
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(_ROUNDS):
         for name, call in contenders.items():
-            _wait_for_idle_workers()
+            wait_for_idle_workers()
             call()  # wakes its threads and refills the caches
-            times[name] += _time_calls(call, seconds / _ROUNDS)
+            times[name] += time_calls(call, seconds / _ROUNDS)
     return times
 
 
-def _time_calls(call: Callable[[], object], seconds: float) -> list[float]:
+def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
     times: list[float] = []
     deadline = time.perf_counter() + seconds
     while (start := time.perf_counter()) < deadline or not times:
@@ -28,7 +28,7 @@ def _time_calls(call: Callable[[], object], seconds: float) -> list[float]:
     return times
 
 
-def _wait_for_idle_workers() -> None:
+def wait_for_idle_workers() -> None:
     """A thread pool spins for a while after its last call, on cores that the next contender needs."""
     for _ in range(_MOST_NAPS):
         before = time.process_time()
