@@ -15,7 +15,7 @@ import numpy as np
 import taut
 from benchmarks.measure import print_table
 from taut import compiler, ir, targets
-from taut.emit.render import REQUIRED_FLAGS
+from taut.c_sources import REQUIRED_FLAGS
 from taut.ir.dtypes import BF16, F32, I8, DType
 from taut.runtime import toolchain
 

@@ -12,16 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from taut import c_sources
 from taut.accelerator.calibration import as_array
 from taut.accelerator.host import Port
 from taut.accelerator.lowering import lower
+from taut.emit import naming
 from taut.emit.manifest import Tensor
 from taut.errors import InputError, ModelError, OptionError, UnsupportedError
 from taut.ir import Module
 from taut.model import Memory, Model
+from taut.outputs import export
 from taut.runtime import cache
 from taut.runtime.threads import team_size
-from taut.weights import files, native
 
 DESCRIPTION = "limbs.json"
 FORMAT = 1
@@ -89,19 +91,10 @@ class TfliteModel(Model):
     def export(self, folder: str | os.PathLike[str], self_test: Mapping[str, Any] | None = None) -> None:
         if self_test is not None:
             raise OptionError("a self-test is C, and target 'tflite-int8' exports a .tflite file. Use `taut verify`.")
-        path, host = Path(folder), native.sources("limbs/host.h")["taut/limbs/host.h"]
+        path, host = Path(folder), c_sources.read("limbs/host.h")
         texts = (_header(self._description), host, json.dumps({"format": FORMAT, **asdict(self._description)}))
         contents = dict(zip(_file_names(self._description.name), (self.tflite, *map(str.encode, texts)), strict=True))
-        earlier = _exported_files(path)
-        if strangers := [file for file in contents if file not in earlier and (path / file).exists()]:
-            raise OptionError(f"{path} already holds {strangers[0]}, which taut will not replace. Use another folder.")
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OptionError(f"cannot export to {path}: {error.strerror}.") from None
-        for file, data in contents.items():
-            with files.replacing(path / file) as out:
-                out.write(data)
+        export(path, contents, _exported_files(path))
 
     def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
         from ai_edge_litert.interpreter import Interpreter
@@ -178,7 +171,7 @@ def _file_names(name: str) -> tuple[str, ...]:
 
 def _exported_files(folder: Path) -> tuple[str, ...]:
     try:
-        return _file_names(json.loads((folder / DESCRIPTION).read_bytes())["name"])
+        return _file_names(naming.check(json.loads((folder / DESCRIPTION).read_bytes())["name"]))
     except (OSError, ValueError, TypeError, KeyError):
         return ()
 

@@ -1,11 +1,10 @@
 """Finds the first layer whose result differs from the reference's."""
 
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from taut import api, inspection
+from taut import api, inspection, scratch
 from taut.cli import peer, probes
 from taut.cli.agreement import Agreement, Standard
 from taut.options import Options
@@ -44,7 +43,7 @@ def first_wrong(findings: Sequence[Finding]) -> Finding | None:
 def _probe(
     model: Path, options: Options, calls: Sequence[peer.Arrays], standard: Standard, wanted: Callable[[str], bool]
 ) -> list[Finding]:
-    with tempfile.TemporaryDirectory(prefix="taut-") as folder:
+    with scratch.holding({}) as folder:
         copy = Path(folder, "probed").with_suffix(model.suffix)
         hidden = {place for place, port in enumerate(Origin(model).outputs) if port.name in options.state}
         probed = probes.expose(model, copy, wanted, hidden)

@@ -22,7 +22,8 @@ def decompress(
     import numpy as np
 
     from taut.matrix.stored import load_matrix
-    from taut.weights import checkpoints, files
+    from taut.outputs import replacing
+    from taut.weights import checkpoints
     from taut.weights.format import MAGIC
 
     require_different(source, output)
@@ -32,7 +33,7 @@ def decompress(
     except OSError as error:
         raise ModelError(f"cannot read {source}: {error.strerror}.") from None
     if is_matrix:
-        with files.replacing(output) as out:
+        with replacing(output) as out:
             np.save(out, load_matrix(source).to_numpy())
             size = out.tell()
     else:

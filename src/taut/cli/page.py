@@ -12,8 +12,8 @@ import jinja2
 from taut.cli import report
 from taut.errors import OptionError
 from taut.inspection import Inspection
+from taut.outputs import replacing
 from taut.runtime.profile import Profile
-from taut.weights.files import replacing
 
 _HEAVIEST = 12
 # From the first word of a step's summary to its colour's class. All else is "other".

@@ -1,13 +1,14 @@
 """Tensors in files: NumPy's .npy and .npz, and ONNX's .pb."""
 
 import re
-import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
+from taut import outputs
 from taut.errors import InputError, OptionError
 
 
@@ -62,30 +63,27 @@ def check_destination(path: Path, count: int) -> None:
 
 
 def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    try:
+    with outputs.explaining(f"write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".taut-", dir=path.parent) as beside:
-            _write(Path(beside, path.name), arrays)
-            Path(beside, path.name).replace(path)
-    except OSError as error:
-        raise OptionError(f"cannot write {path}: {error.strerror}.") from None
+    with outputs.replacing(path) as file:
+        _write(file, path.suffix, arrays)
 
 
-def _write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    if path.suffix == ".npz":
+def _write(file: BinaryIO, suffix: str, arrays: Mapping[str, np.ndarray]) -> None:
+    if suffix == ".npz":
         # `np.savez` takes names as keywords, so it cannot store an output called "file".
-        with zipfile.ZipFile(path, "w") as archive:
+        with zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, _for_numpy(array))
         return
     ((name, array),) = arrays.items()
-    if path.suffix == ".npy":
-        np.save(path, _for_numpy(array))
+    if suffix == ".npy":
+        np.save(file, _for_numpy(array))
     else:
         from onnx import numpy_helper
 
-        path.write_bytes(numpy_helper.from_array(array, name).SerializeToString())
+        file.write(numpy_helper.from_array(array, name).SerializeToString())
 
 
 def _for_numpy(array: np.ndarray) -> np.ndarray:

@@ -1,13 +1,13 @@
 """An exported project, in memory and as a folder."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from taut import outputs
 from taut.emit import weights_file
 from taut.emit.manifest import FILE_NAME, Manifest, parse
 from taut.emit.weights_file import Weights
-from taut.errors import ModelError, OptionError
+from taut.errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -40,50 +40,7 @@ def read(folder: Path) -> Project:
 
 def write(project: Project, folder: Path) -> None:
     """Replaces an earlier export in `folder`, and touches no other file. Nothing moves until all is written."""
-    contents = project.contents()
-    try:
-        if folder.exists() or not _create(folder, contents):
-            _update(folder, contents)
-    except OSError as error:
-        raise OptionError(f"cannot export to {folder}: {error.strerror}.") from None
-
-
-def write_files(folder: Path, contents: dict[str, bytes | memoryview]) -> None:
-    for path, data in contents.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(data)
-
-
-def _create(folder: Path, contents: dict[str, bytes | memoryview]) -> bool:
-    """False if another process made the folder first."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".taut-", dir=folder.parent) as beside:
-        write_files(Path(beside, "export"), contents)
-        try:
-            Path(beside, "export").rename(folder)
-        except OSError:
-            if not folder.is_dir():
-                raise
-            return False
-    return True
-
-
-def _update(folder: Path, contents: dict[str, bytes | memoryview]) -> None:
-    earlier = _exported_files(folder)
-    strangers = [path for path in contents if path not in earlier and _would_be_lost(folder / path, contents[path])]
-    if strangers:
-        raise OptionError(
-            f"{folder} already holds {', '.join(strangers)}, which taut did not write and will not replace. "
-            "Export to another folder, or move them."
-        )
-    with tempfile.TemporaryDirectory(prefix=".taut-", dir=folder) as beside:
-        write_files(Path(beside), contents)
-        for path in contents:
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        for path in contents:
-            Path(beside, path).replace(folder / path)
-    for path in earlier - contents.keys():
-        (folder / path).unlink(missing_ok=True)
+    outputs.export(folder, project.contents(), _exported_files(folder))
 
 
 def _exported_files(folder: Path) -> set[str]:
@@ -92,7 +49,3 @@ def _exported_files(folder: Path) -> set[str]:
     except (OSError, ModelError):
         return set()
     return {*manifest.sources, manifest.weights_file, FILE_NAME}
-
-
-def _would_be_lost(path: Path, data: bytes | memoryview) -> bool:
-    return path.exists() and (path.is_dir() or path.stat().st_size != len(data) or path.read_bytes() != data)

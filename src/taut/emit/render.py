@@ -1,6 +1,5 @@
 """Puts the interface, the build files and the example around a program."""
 
-import posixpath
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from taut import c_sources
 from taut.emit import text, weights_file
 from taut.emit.interface import Interface, stack_allowance
 from taut.emit.manifest import Manifest, Tensor
@@ -17,10 +17,6 @@ from taut.memory import ALIGNMENT
 
 LARGEST_LINKED_WEIGHTS = 256 << 20
 MOST_DEFAULT_THREADS = 32  # so that a workspace of constant size is safe on any machine
-REQUIRED_FLAGS = ("-std=c11", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
-
-_CSRC = Path(__file__).parent.parent / "csrc"
-_INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 
 def render(program: Program, name: str, threads: int | None = None, link_weights: bool = True) -> Project:
@@ -30,7 +26,7 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
     core = program.target.core
     linked = bool(core) or (link_weights and weights.image.size <= LARGEST_LINKED_WEIGHTS)
     threads = threads if program.parallel else 1
-    flags = (*REQUIRED_FLAGS, *program.target.flags)
+    flags = (*c_sources.REQUIRED_FLAGS, *program.target.flags)
     stack_bytes = program.stack_bytes + stack_allowance(program.inputs, program.outputs)
     collectives = program.collectives
     facts = {
@@ -64,11 +60,11 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
     if core:
         own = {path: f"board_{path}" for path in ("example.c", "Makefile", "CMakeLists.txt")} | {"board.ld": "board.ld"}
         sources |= {path: fill(template, facts) for path, template in own.items()}
-        sources["taut/board/board.c"] = (_CSRC / "board" / "board.c").read_text("utf-8")
+        sources["taut/board/board.c"] = c_sources.read("board/board.c")
     for path, variant in zip(program.target.variant_files(name), program.variants, strict=True):
         changes = {"variant": variant, "code": _avoid_interface_names(variant.code, name).strip()}
         sources[path] = fill("NAME_VARIANT.c", facts | changes)
-    sources |= _included_headers(sources)
+    sources |= c_sources.included_by(sources)
     manifest = Manifest(
         name=name,
         target=program.target.name,
@@ -93,19 +89,6 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
 
 def fill(template: str, facts: Mapping[str, object]) -> str:
     return _templates().get_template(f"{template}.j2").render(facts)
-
-
-def _included_headers(sources: dict[str, str]) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    pending = list(sources.items())
-    while pending:
-        includer, source = pending.pop()
-        for included in _INCLUDE.findall(source):
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(includer), included))
-            if path not in sources and path not in headers:
-                headers[path] = (_CSRC / path.removeprefix("taut/")).read_text("utf-8")
-                pending.append((path, headers[path]))
-    return dict(sorted(headers.items()))
 
 
 def _avoid_interface_names(code: str, name: str) -> str:

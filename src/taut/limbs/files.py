@@ -10,7 +10,7 @@ import numpy as np
 from taut.errors import InputError, OptionError
 from taut.limbs import wav
 from taut.limbs.planes import Limbs, merge, split, split_bytes
-from taut.weights.files import replacing
+from taut.outputs import replacing
 
 FORMAT = 1
 

@@ -1,18 +1,15 @@
 """`taut compress W.npy --export DIR`: a matrix's files, and the C that multiplies by it."""
 
-import tempfile
 from pathlib import Path
 
 import jinja2
 import numpy as np
 
-from taut import targets
-from taut.emit.project import write_files
+from taut import c_sources, outputs, targets
 from taut.errors import InputError, OptionError
 from taut.ir.dtypes import I8
 from taut.matrix.product import defines
 from taut.matrix.stored import Matrix
-from taut.weights import native
 from taut.weights.format import HEADER
 
 _PATTERNS = 7  # different rows in the example's x
@@ -34,7 +31,7 @@ def write(matrix: Matrix, weights: np.ndarray, folder: Path, name: str, target_n
         "integers": integers,
         "target": target,
         "defines": defines(info),
-        "flags": (*native.FLAGS, *target.flags),
+        "flags": (*c_sources.REQUIRED_FLAGS, *target.flags),
         "patterns": _PATTERNS,
     }
     templates = jinja2.Environment(
@@ -47,16 +44,14 @@ def write(matrix: Matrix, weights: np.ndarray, folder: Path, name: str, target_n
         path.replace("NAME", name): templates.get_template(f"{path}.j2").render(facts)
         for path in ("NAME.h", "NAME.c", "example.c", "Makefile")
     }
-    checks = [target.processor_header] if target.features else []
-    headers = (f"simd/{target.simd}", "operator/matmul.h", "checksum.h", *checks)
     contents: dict[str, bytes | memoryview] = {
-        **{path: text.encode() for path, text in (sources | native.sources(*headers)).items()},
+        **{path: text.encode() for path, text in (sources | c_sources.included_by(sources)).items()},
         "example_expected.bin": _expected(weights, integers).tobytes(),
         f"{name}_data.bin": matrix.data.data,
         f"{name}_index.bin": blob[HEADER.size : info.data_offset].data,
         f"{name}_info.bin": blob[: HEADER.size].data,
     }
-    _write_folder(folder, contents, ours=(folder / f"{name}_info.bin").exists())
+    outputs.export(folder, contents, earlier=contents if (folder / f"{name}_info.bin").exists() else ())
 
 
 def _expected(weights: np.ndarray, integers: bool) -> np.ndarray:
@@ -71,18 +66,3 @@ def _expected(weights: np.ndarray, integers: bool) -> np.ndarray:
             bound = np.where(size < 1e37, size * (k + 4) * 2.0**-24, np.inf)
             expected[:, first : first + _COLUMNS_AT_ONCE] = np.stack([x @ columns, 0 * size if integers else bound], -1)
     return expected
-
-
-def _write_folder(folder: Path, contents: dict[str, bytes | memoryview], ours: bool) -> None:
-    """Nothing moves until all is written."""
-    if not ours and (taken := [path for path in contents if (folder / path).exists()]):
-        raise OptionError(f"{folder} already holds {taken[0]}, which is not this matrix's. Export to another folder.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".taut-", dir=folder) as beside:
-            write_files(Path(beside), contents)
-            for path in contents:
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                Path(beside, path).replace(folder / path)
-    except OSError as error:
-        raise OptionError(f"cannot export to {folder}: {error.strerror}.") from None

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from taut import outputs
 from taut.errors import InputError, ModelError, OptionError
 from taut.memory import allocate
-from taut.weights import decoder, encoder, files
+from taut.weights import decoder, encoder
 from taut.weights.format import CODE_BITS, DTYPES, HEADER, MAGIC, Encoded, Info
 
 
@@ -53,7 +54,7 @@ class Matrix:
         return decoder.decode(self._encoded)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with files.replacing(Path(path)) as file:
+        with outputs.replacing(Path(path)) as file:
             file.write(self._encoded.blob.data)
 
     def __reduce__(self) -> tuple[object, ...]:

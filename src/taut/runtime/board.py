@@ -3,7 +3,6 @@
 import math
 import struct
 import subprocess
-import tempfile
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from taut import targets
+from taut import scratch, targets
 from taut.boards import BOARDS
-from taut.emit.project import Project, write_files
+from taut.emit.project import Project
 from taut.errors import BuildError, LimitError, ModelError
 from taut.options import Options
 from taut.runtime import toolchain
@@ -75,9 +74,7 @@ class EmulatedBoard:
         dims = dims_of(self._manifest, tuple(array.shape for array in inputs))
         files: dict[str, bytes | memoryview] = {f"input_{i}.bin": array.tobytes() for i, array in enumerate(inputs)}
         files |= {"example.elf": self._program, "dims.bin": np.array(dims, _WORD).tobytes()}
-        with self._lock, tempfile.TemporaryDirectory(prefix="taut-") as name:
-            folder = Path(name)
-            write_files(folder, files | {"state.bin": self._state.tobytes()})
+        with self._lock, scratch.holding(files | {"state.bin": self._state.tobytes()}) as folder:
             measurement = self._start(folder)
             self._state = np.fromfile(folder / "state.bin", np.uint8)
             return self._read_outputs(folder), measurement

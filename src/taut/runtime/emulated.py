@@ -2,7 +2,6 @@
 
 import math
 import subprocess
-import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,14 +9,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from taut import targets
+from taut import c_sources, scratch, targets
 from taut.emit.project import Project
 from taut.errors import BuildError
 from taut.runtime import threads, toolchain
 from taut.runtime.arrays import conform
 from taut.runtime.calls import dims_of, failure, shape_failure
 
-_DRIVER = Path(__file__).parent.parent / "csrc" / "one_call.c"
 _WORD = np.dtype("<i8")
 
 
@@ -37,11 +35,10 @@ class EmulatedProcess:
     def run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
         ports = self._manifest.inputs
         inputs = [conform(array, port.dtype, f"input {port.name!r}") for array, port in zip(arrays, ports, strict=True)]
-        with self._lock, tempfile.TemporaryDirectory(prefix="taut-") as folder:
+        with self._lock, scratch.holding({"program": self._program}) as folder:
             program, request, reply = (Path(folder, name) for name in ("program", "request", "reply"))
             with request.open("wb") as file:
                 self._write_request(file, inputs)
-            program.write_bytes(self._program)
             program.chmod(0o700)
             command = [*self._emulator, str(program), str(request), str(reply)]
             ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
@@ -97,6 +94,6 @@ def _build(project: Project, compiler: toolchain.Compiler) -> bytes:
         flags.append("-static")  # so that the emulator need not find the other architecture's libraries
     if manifest.threads != 1:
         flags += toolchain.thread_flags(compiler)
-    sources = {**project.sources, "taut/one_call.c": _DRIVER.read_text("utf-8")}
+    sources = {**project.sources, "taut/one_call.c": c_sources.read("one_call.c")}
     mains = (f"{manifest.name}.c", *target.variant_files(manifest.name), "taut/one_call.c")
     return toolchain.build_program(sources, mains, tuple(flags), compiler)

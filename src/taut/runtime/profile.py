@@ -4,19 +4,17 @@ import ctypes
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from taut import targets
+from taut import c_sources, targets
 from taut.emit.project import Project
 from taut.errors import UnsupportedError
 from taut.options import Options
 from taut.runtime import toolchain
 from taut.runtime.executable import Executable
 
-_HOOK = Path(__file__).parent.parent / "csrc" / "profile.h"
 _ROUNDS = 9
 _IDLE_VISITS = 500
 
@@ -38,7 +36,7 @@ def measure(project: Project, options: Options, steps: int, arrays: Sequence[Any
             f"{project.manifest.target!r} has several kinds of code. To time layers, name one of them."
         )
     main = f"{project.manifest.name}.c"
-    hooked = replace(project, sources=project.sources | {main: _HOOK.read_text("utf-8") + project.sources[main]})
+    hooked = replace(project, sources=project.sources | {main: c_sources.read("profile.h") + project.sources[main]})
     library = toolchain.load_library(hooked, toolchain.find_compiler(options.cc, options.cflags))
     executable = Executable(hooked, library, 1 if project.manifest.threads == 1 else options.threads)
     tallies = np.zeros((steps + 1, 2), np.int64)

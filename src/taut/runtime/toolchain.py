@@ -6,14 +6,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from taut import host, targets
-from taut.emit.project import Project, write_files
+from taut import host, scratch, targets
+from taut.emit.project import Project
 from taut.errors import BuildError, OptionError
 from taut.runtime import cache
 from taut.targets import Target, Tool
@@ -43,8 +42,12 @@ class Compiler:
 
     def build(self, sources: list[Path], flags: tuple[str, ...], output: Path) -> Path:
         command = [*self.command, "-O2", *self.flags, *flags, *map(str, sources), "-lm", "-o", str(output)]
+        # The compiler's own temporary files then go with the output's folder, even if it is killed.
+        environment = os.environ | {"TMPDIR": str(output.parent)}
         try:
-            result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
+            result = subprocess.run(
+                command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+            )
         except OSError as error:
             raise BuildError(f"cannot start {self.command[0]}: {error.strerror}. {_HOW_TO_GET_ONE}") from None
         if result.returncode or not output.exists():
@@ -65,7 +68,7 @@ def find_compiler(cc: tuple[str, ...], cflags: tuple[str, ...]) -> Compiler:
             path = Path(found).absolute()
             return Compiler((str(path), *arguments), cflags, (path.stat().st_size, path.stat().st_mtime_ns))
     problem = f"the C compiler {named[0]!r} was not found" if named else "no C compiler was found"
-    raise BuildError(f"{problem}, and taut needs one to run a model. {_HOW_TO_GET_ONE}")
+    raise BuildError(f"{problem}, and taut needs one to run a model or to compress weights. {_HOW_TO_GET_ONE}")
 
 
 def find_compiler_for(target: Target, cc: tuple[str, ...], cflags: tuple[str, ...]) -> Compiler:
@@ -102,11 +105,11 @@ def build_program(
         return program if cache.digest(program) == digest else None
 
     def build() -> bytes:
-        with tempfile.TemporaryDirectory(prefix="taut-") as folder:
-            write_files(Path(folder), files)
-            search = (f"-Wa,-I{folder}", f"-L{folder}") if "board.ld" in files else ()  # for its weights and script
-            paths = [Path(folder, main) for main in mains]
-            program = compiler.build(paths, (*search, *flags), Path(folder, "a.elf")).read_bytes()
+        with scratch.holding(files) as folder:
+            # For a board's weights and linker script. -Wa would split the path at its commas.
+            search = ("-Xassembler", f"-I{folder}", f"-L{folder}") if "board.ld" in files else ()
+            paths = [folder / main for main in mains]
+            program = compiler.build(paths, (*search, *flags), folder / "a.elf").read_bytes()
         if cache.store(f"{cache.digest(program)}.elf", program):
             cache.write_record(name, cache.digest(program))
         return program
@@ -157,26 +160,24 @@ def _recall(name: str) -> ctypes.CDLL | None:
 def _build(
     name: str, sources: dict[str, str], main: str, others: Sequence[str], flags: tuple[str, ...], compiler: Compiler
 ) -> ctypes.CDLL:
-    try:
-        with tempfile.TemporaryDirectory(prefix="taut-", ignore_cleanup_errors=True) as folder:
-            write_files(Path(folder), {path: text.encode() for path, text in sources.items()})
-            built = compiler.build_shared(Path(folder, main), flags, [Path(folder, other) for other in others])
-            digest = cache.file_digest(built)
-            if cache.store(f"{digest}.so", built.read_bytes()):
-                cache.write_record(name, digest)
+    with scratch.holding({path: text.encode() for path, text in sources.items()}) as folder:
+        built = compiler.build_shared(folder / main, flags, [folder / other for other in others])
+        digest = cache.file_digest(built)
+        if cache.store(f"{digest}.so", built.read_bytes()):
+            cache.write_record(name, digest)
+        try:
             return _recall(name) or ctypes.CDLL(str(built))
-    except OSError as error:
-        advice = "Check that TAUT_CACHE_DIR and TMPDIR have room and allow programs."
-        raise BuildError(f"cannot build and load {main}: {error}. {advice}") from None
+        except OSError as error:
+            advice = "Check cc and cflags, and that TAUT_CACHE_DIR or TMPDIR allows programs."
+            raise BuildError(f"cannot load what was built from {main}: {error}. {advice}") from None
 
 
 @lru_cache
 def thread_flags(compiler: Compiler) -> tuple[str, ...]:
     """For OpenMP if the compiler has it, or else for the system's own threads."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="taut-") as folder:
-            Path(folder, "probe.c").write_text(_OPENMP_PROBE)
-            compiler.build_shared(Path(folder, "probe.c"), ("-fopenmp",))
-    except (BuildError, OSError):
-        return _SYSTEM_THREADS
+    with scratch.holding({"probe.c": _OPENMP_PROBE.encode()}) as folder:
+        try:
+            compiler.build_shared(folder / "probe.c", ("-fopenmp",))
+        except BuildError:
+            return _SYSTEM_THREADS
     return ("-fopenmp",)

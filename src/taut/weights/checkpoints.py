@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,9 +12,10 @@ from typing import BinaryIO, TypeVar
 import numpy as np
 import xxhash
 
+from taut import outputs, scratch
 from taut.errors import ModelError, OptionError
 from taut.ir.dtypes import BF16, F16, F32, I8, U8
-from taut.weights import archive, encoder, files, native
+from taut.weights import archive, encoder, native
 from taut.weights.archive import PIECE_BYTES, Archive, Member, Piece
 from taut.weights.format import STRIP
 from taut.weights.safetensors_layout import Place, read_places
@@ -52,7 +52,7 @@ def compress(source: Path, destination: Path, threads: int, progress: Progress) 
     spans = [(name, *span) for name in paths for span in _spans(places[name].values(), sizes[name])]
     summary, done = Summary(original_bytes=sum(sizes.values())), 0
     native.codec()  # built once, and not by every worker
-    with files.replacing(destination) as out:
+    with outputs.replacing(destination) as out:
         out.write(archive.START.pack(archive.MAGIC, archive.VERSION))
         results = _in_order(lambda span: _compress_span(paths[span[0]], *span[1:]), spans, threads)
         for (name, _, size, dtype), (stored, checksum, entropy) in zip(spans, results, strict=True):
@@ -82,21 +82,18 @@ def decompress(source: Path, destination: Path, threads: int, progress: Progress
 
     native.codec()
     if not stored.is_folder:
-        with files.replacing(destination) as out:
+        with outputs.replacing(destination) as out:
             restore(next(iter(stored.members.values())), out)
         return total
-    try:
+    with outputs.explaining(f"write {destination}"):
         if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
             raise OptionError(f"{source} holds a folder, and {destination} is in the way. Name a new or empty folder.")
-        with tempfile.TemporaryDirectory(prefix=".taut-", dir=destination.absolute().parent) as beside:
-            folder = Path(beside, "checkpoint")
+        with scratch.inside(destination.absolute().parent) as folder:
             for name, member in stored.members.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / name).open("wb") as out:
                     restore(member, out)
             folder.replace(destination)
-    except OSError as error:
-        raise OptionError(f"cannot write {destination}: {error.strerror}.") from None
     return total
 
 
