@@ -8,7 +8,7 @@ from taut.errors import TautError
 from taut.runtime import threads as _threads  # from here on, a fork is noticed
 
 if TYPE_CHECKING:
-    from taut import limbs
+    from taut import distributed, limbs
     from taut.api import compile, load
     from taut.language.model import LanguageModel
     from taut.matrix.product import matmul, scale_to_uint64
@@ -23,6 +23,7 @@ __all__ = [
     "TautError",
     "compile",
     "compress",
+    "distributed",
     "limbs",
     "load",
     "load_matrix",
@@ -32,6 +33,7 @@ __all__ = [
 ]
 
 # Each is imported on first use, so that `import taut` loads nothing heavy.
+_PACKAGES = ("distributed", "limbs")
 _HOMES = {
     "LanguageModel": "language.model",
     "Model": "model",
@@ -46,8 +48,8 @@ _torch_ops.define_with_torch()
 
 
 def __getattr__(name: str) -> Any:
-    if name == "limbs":
-        return importlib.import_module("taut.limbs")
+    if name in _PACKAGES:
+        return importlib.import_module(f"taut.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'taut' has no attribute {name!r}")
     globals()[name] = value = getattr(importlib.import_module(f"taut.{_HOMES[name]}"), name)
@@ -55,4 +57,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES, "limbs"})
+    return sorted({*globals(), *_HOMES, *_PACKAGES})

@@ -27,3 +27,15 @@ class LimitError(TautError):
 
 class BuildError(TautError):
     """The C compiler is missing, or it failed."""
+
+
+class GroupError(TautError):
+    """Ranks could not do something together."""
+
+
+class BarrierTimeout(GroupError):
+    """This rank waited for the others for longer than it was told to."""
+
+
+class RankFailure(GroupError):
+    """A rank died, left, gave up on the group, or was removed from it."""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import taut
-from taut.cli import bench, compile, compress, decompress, generate, inspect, limbs, run, verify
+from taut.cli import bench, compile, compress, decompress, generate, inspect, launch, limbs, run, verify
 from taut.cli.report import BAD_INPUT, print_error
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -23,6 +23,7 @@ for command in (
     decompress.decompress,
 ):
     app.command()(command)
+app.command(context_settings=launch.SETTINGS)(launch.launch)
 app.add_typer(limbs.app, name="limbs")
 
 

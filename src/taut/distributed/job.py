@@ -1,0 +1,133 @@
+"""This process's part in the job, which all its groups share: who is in, who is gone, and the way out."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+from taut.distributed import elastic, library, notes
+from taut.distributed.epoch import Epoch
+from taut.distributed.mail import Mail
+from taut.distributed.notes import Note
+
+# For the others to finish the last call that they made together with a rank that leaves.
+_LEAVING_SECONDS = 1.0
+_LEAVING_NAP_SECONDS = 0.005
+
+Letter = tuple[int, str, list[Any]]  # sender, kind, contents
+
+
+class Job:
+    def __init__(self) -> None:
+        notes.tell(Note.JOINING)
+        self.mpi = mpi = library.start()
+        self.rank: int = mpi.COMM_WORLD.rank
+        self.size: int = mpi.COMM_WORLD.size
+        self.is_tolerant = library.has_fault_tolerance() and self.size > 1
+        self.mail = Mail(mpi, self._copy_world(), self.is_tolerant)
+        root = self._copy_world()
+        self.epoch = Epoch(mpi, 0, elastic.without((), self.size), root if root.size == self.size else None)
+        self.purposes: dict[str, str] = {}  # by the group's name
+        self.left: dict[int, float] = {}  # when each rank's farewell came
+        self.is_removed = False
+        self.polled = time.monotonic()
+        self.votes: list[Letter] = []  # on the shrink that ends this epoch
+        self.abandoned: list[Any] = []  # requests, kept since MPI may yet touch their buffers
+        self.lock = threading.RLock()
+        self._early: defaultdict[int, list[Letter]] = defaultdict(list)  # by epoch
+        self._process = os.getpid()
+        atexit.register(self._leave)
+        notes.tell(Note.JOINED)
+
+    def _copy_world(self) -> Any:
+        """Unlike a duplicate, a shrunken copy can be made while ranks die."""
+        world = self.mpi.COMM_WORLD
+        copy = world.Shrink() if self.is_tolerant else world.Dup()
+        copy.Set_errhandler(self.mpi.ERRORS_RETURN)
+        return copy
+
+    def tell_members(self, kind: str, *contents: object) -> None:
+        with self.lock:
+            self.mail.send(self.epoch.members, self.epoch.number, kind, *contents)
+
+    def dead_members(self) -> list[int]:
+        return sorted(rank for rank in self.mail.dead if self.epoch.elastic.old_to_new[rank] >= 0)
+
+    def has_left(self, rank: int) -> bool:
+        return rank in self.left and time.monotonic() - self.left[rank] > _LEAVING_SECONDS
+
+    def poll(self) -> None:
+        with self.lock:
+            for sender, (number, kind, *contents) in self.mail.receive():
+                self._read(number, (sender, kind, contents))
+            self.epoch.make_communicators()
+            self.polled = time.monotonic()
+
+    def begin(self, epoch: Epoch) -> None:
+        with self.lock:
+            self.epoch, self.votes = epoch, []
+            for letter in self._early.pop(epoch.number, ()):
+                self._read(epoch.number, letter)
+
+    def _read(self, number: int, letter: Letter) -> None:
+        (sender, kind, contents), epoch = letter, self.epoch
+        if kind == "farewell":
+            self.left[sender] = time.monotonic()
+        elif kind == "decided" and contents[1] >> self.rank & 1:
+            self.is_removed = True
+        elif number > epoch.number:
+            self._early[number].append(letter)
+        elif number < epoch.number:
+            pass
+        elif kind == "announced":
+            epoch.announce(*contents)
+        elif kind == "abandoned":
+            epoch.domain(contents[0]).abandoned = True
+        elif kind == "refused":
+            name, turn, count = contents
+            known = epoch.domain(name).refused_elsewhere
+            known[turn] = max(known.get(turn, (0, 0)), (count, sender))
+        elif kind == "last turn":
+            epoch.domain(contents[0]).last_turns[sender] = contents[1]
+        else:
+            epoch.is_over = True
+            self.votes.append(letter)
+
+    def _leave(self) -> None:
+        """Waits for the others, as MPI_Finalize would, but asleep, and so that none of them waits for this rank."""
+        if os.getpid() != self._process:
+            return
+        crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+        for stream in (sys.stdout, sys.stderr):
+            if stream and not stream.closed:
+                stream.flush()
+        notes.tell(Note.LEFT, [int(crashed)])
+        if self.mpi.Is_finalized():
+            return
+        if crashed and not self.is_tolerant and self.size > 1:
+            self.mpi.COMM_WORLD.Abort(1)  # the others have no way to go on
+        for name, domain in self.epoch.domains.items():
+            self.tell_members("last turn", name, domain.turn)
+        self.mail.send(range(self.size), self.epoch.number, "farewell")
+        self.left[self.rank] = time.monotonic()
+        may_revoke = self.is_tolerant
+        while len(self.left.keys() | self.mail.dead) < self.size:
+            time.sleep(_LEAVING_NAP_SECONDS)
+            self.poll()
+            if may_revoke and self.has_left(self.rank):
+                # Compiled C reads no mail. A rank that timed out did arrive, so the others may still pass.
+                self.epoch.revoke(domain for domain in self.epoch.domains.values() if not domain.broken)
+                may_revoke = False
+
+
+_joining = threading.Lock()
+_join = cache(Job)
+
+
+def current() -> Job:
+    with _joining:
+        return _join()

@@ -1,0 +1,160 @@
+"""Starts ranks through mpiexec, and sees the job to its end."""
+
+import os
+import re
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from taut.distributed import library, warden
+from taut.distributed.notes import Note
+from taut.distributed.outcome import FAILED, Outcome
+from taut.errors import OptionError
+
+_SETTINGS = {
+    **library.FAULT_TOLERANT_SETTINGS,
+    "OMPI_MCA_pml": "ob1",  # the one that has fault tolerance
+    "OMPI_MCA_btl": "self,sm,tcp",  # looking for other networks takes over a second
+}
+_SENT_TO_OTHER_HOSTS = re.compile(r"(TAUT|OMP|HF|PYTHON).*|CC|PATH")
+_MPIEXEC_CHATTER = re.compile(
+    rb"\w+: Forwarding signal \d+ to job\n|\[warn\] Epoll MOD.*\n|NBC_Progress: an error 7[57] .*\n+"
+)
+
+_LOOK_SECONDS = 0.05
+_START_SECONDS = 3.0  # for ranks to get through MPI_Init though one has died in it
+_WAKE_SECONDS = 0.5
+_STRAGGLER_SECONDS = 10.0
+_STEP_SECONDS = 3.0  # between one way to end the job and the next, harsher one
+
+
+def launch(size: int, program: Sequence[str], hostfile: Path | None) -> tuple[int, list[str]]:
+    """The job's exit code, and remarks on it."""
+    mark = f"taut-{uuid.uuid4().hex}"
+    environment = _SETTINGS | dict(os.environ)
+    command = [library.find_mpiexec(), "--with-ft", "ulfm", "--allow-run-as-root", "-n", str(size)]
+    # Bound to one core, a rank would run its model on one thread. The warden shares out the cores instead.
+    command += ["--map-by", "node:oversubscribe", "--bind-to", "none"]
+    command += ["--forward-signals", "SIGCONT,SIGTSTP,SIGUSR1,SIGUSR2," + warden.EVICT.name]
+    if hostfile:
+        command += ["--hostfile", str(hostfile)]
+        command += [word for name in environment if _SENT_TO_OTHER_HOSTS.fullmatch(name) for word in ("-x", name)]
+    command += warden.command(mark, _resolve(program, must_be_here=not hostfile))
+    end_with_us = partial(warden.die_with_parent, signal.SIGTERM)
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, preexec_fn=end_with_us) as mpiexec:
+        return _Supervisor(mpiexec, mark, size).run()
+
+
+def _resolve(program: Sequence[str], must_be_here: bool) -> list[str]:
+    name, *arguments = program
+    if name == "taut":
+        return [sys.executable, "-P", "-m", "taut", *arguments]
+    if name.endswith(".py") and Path(name).is_file() and not ("/" in name and os.access(name, os.X_OK)):
+        return [sys.executable, *program]
+    if found := shutil.which(name) or shutil.which(name, path=library.programs_folder()):
+        return [found, *arguments]
+    if must_be_here:
+        raise OptionError(f"cannot start {name}: it is neither a Python script nor a program. Check its name.")
+    return list(program)
+
+
+class _Supervisor:
+    def __init__(self, mpiexec: "subprocess.Popen[bytes]", mark: str, size: int) -> None:
+        self._mpiexec, self._outcome = mpiexec, Outcome(size)
+        self._mark = mark.encode()
+        self._report = re.compile(self._mark + rb" (\d+) (\w+)([ \d-]*)\n")
+        self._unread = b""
+        self._since: dict[str, float] = {}
+        self._taken: set[str] = set()
+        self._verdict: tuple[int, list[str]] | None = None  # as it stood when the job was cut short
+
+    def run(self) -> tuple[int, list[str]]:
+        assert self._mpiexec.stderr
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._interrupt)
+        stream = self._mpiexec.stderr.fileno()
+        while True:
+            has_ended = self._mpiexec.poll() is not None
+            if select.select([stream], [], [], 0 if has_ended else _LOOK_SECONDS)[0]:
+                if not (data := os.read(stream, 1 << 16)):
+                    break
+                self._relay(data)
+            elif has_ended:
+                break
+            self._watch()
+        self._relay(b"")
+        code = self._mpiexec.wait()
+        if code and not self._verdict and not any(rank.is_done for rank in self._outcome.ranks):
+            return code if code > 0 else FAILED, [f"mpiexec ended the job, with exit code {code}."]
+        return self._verdict or self._outcome.verdict()
+
+    def _relay(self, data: bytes) -> None:
+        """Takes the wardens' reports out of standard error. One may be cut in two, so its start is held back."""
+        text = self._unread + data
+        for number, note, numbers in self._report.findall(text):
+            self._outcome.record(int(number), Note(note.decode()), [*map(int, numbers.split())])
+        text = _MPIEXEC_CHATTER.sub(b"", self._report.sub(b"", text))
+        starts = range(max(len(text) - len(self._mark), 0), len(text))
+        held = next((start for start in starts if self._mark.startswith(text[start:])), len(text))
+        if (whole := text.rfind(self._mark)) >= 0 and b"\n" not in text[whole:]:
+            held = whole
+        held = held if data else len(text)
+        self._unread = text[held:]
+        sys.stderr.buffer.write(text[:held])
+        sys.stderr.buffer.flush()
+
+    def _watch(self) -> None:
+        outcome, send = self._outcome, self._mpiexec.send_signal
+        if (absent := outcome.blocks_the_start()) is not None:
+            self._after("blocked", True, _START_SECONDS, partial(self._give_up_on_start, absent))
+        self._after("wake", outcome.only_stragglers_remain(), _WAKE_SECONDS, partial(send, signal.SIGCONT))
+        self._after("evict", outcome.is_over(), _STRAGGLER_SECONDS, partial(send, warden.EVICT))
+        has_lost = any(rank.was_missed or rank.ended_with for rank in outcome.ranks)
+        self._after("abort", outcome.is_over() and has_lost, _STRAGGLER_SECONDS + _STEP_SECONDS, self._abort)
+        self._after("terminate", self._verdict is not None, _STEP_SECONDS, self._mpiexec.terminate)
+        self._after("kill", self._verdict is not None, 2 * _STEP_SECONDS, self._mpiexec.kill)
+
+    def _after(self, step: str, condition: bool, seconds: float, action: Callable[[], object]) -> None:
+        """Acts once when `condition` has held for `seconds`."""
+        if not condition:
+            self._since.pop(step, None)
+            self._taken.discard(step)
+        elif time.monotonic() - self._since.setdefault(step, time.monotonic()) > seconds and step not in self._taken:
+            self._taken.add(step)
+            action()
+
+    def _give_up_on_start(self, absent: int) -> None:
+        code = self._outcome.ranks[absent].ended_with or FAILED
+        remark = f"rank {absent} ended before MPI had started on all ranks, so the others could not start it."
+        self._cut_short(code if code > 0 else 128 - code, [remark])
+
+    def _abort(self) -> None:
+        self._cut_short(*self._outcome.verdict())
+
+    def _cut_short(self, code: int, remarks: list[str]) -> None:
+        if not self._verdict:
+            self._verdict = code, remarks
+            self._mpiexec.terminate()
+
+    def _interrupt(self, number: int, _: object) -> None:
+        if number == signal.SIGINT and _is_in_foreground():
+            # mpiexec has the terminal's Ctrl-C too, and after a second signal it would not clean up.
+            self._verdict = 128 + number, []
+        else:
+            self._cut_short(128 + number, [])
+
+
+def _is_in_foreground() -> bool:
+    try:
+        with Path("/dev/tty").open() as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,32 @@
+"""What a rank tells `taut launch`, through a file that its warden watches. Elsewhere, notes go nowhere."""
+
+import contextlib
+import enum
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+PATH_VARIABLE = "TAUT_LAUNCH_NOTES"
+
+
+class Note(enum.StrEnum):
+    JOINING = enum.auto()  # it waits for every other rank to start MPI
+    JOINED = enum.auto()
+    NOTICED = enum.auto()  # the program was told that these ranks died
+    REMOVED = enum.auto()  # the job goes on without these ranks
+    EXPELLED = enum.auto()  # the program was told that its own rank was removed
+    LEFT = enum.auto()  # the program is over; the number is 1 after an uncaught exception
+    # The warden's own:
+    STOPPED = enum.auto()
+    CONTINUED = enum.auto()
+    ENDED = enum.auto()  # the number is the exit code, or minus the signal
+
+
+def line(note: Note, numbers: Iterable[int] = ()) -> str:
+    return " ".join((note, *map(str, numbers))) + "\n"
+
+
+def tell(note: Note, numbers: Iterable[int] = ()) -> None:
+    if path := os.environ.get(PATH_VARIABLE):
+        with contextlib.suppress(OSError), Path(path).open("a") as file:
+            file.write(line(note, numbers))

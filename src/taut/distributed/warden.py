@@ -1,0 +1,91 @@
+"""Runs one rank's program for `taut launch`, and reports on it.
+
+With fault tolerance on, mpiexec hides a death by a signal from its own exit code, and hides an exit code other than 0
+from the other ranks. So the warden always exits with 0, and says how the program ended on standard error, which is the
+one way back to the launcher from any host.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from typing import TextIO
+from urllib.parse import quote, unquote
+
+from taut.distributed import library, notes
+from taut.distributed.notes import Note
+from taut.runtime import threads
+
+EVICT = signal.SIGURG  # ends each program that is not over. mpiexec sends it to programs too, which ignore it.
+
+_LOOK_SECONDS = 0.1
+_PR_SET_PDEATHSIG = 1
+_CANNOT_START = 2
+
+
+def command(mark: str, program: Sequence[str]) -> list[str]:
+    """The program goes as one word, since mpiexec takes `:` and `--mca` for its own wherever they stand."""
+    return [sys.executable, "-P", "-m", __name__, mark, quote(json.dumps(program))]
+
+
+def die_with_parent(number: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
+
+
+class _Warden:
+    def __init__(self, mark: str, inbox: TextIO) -> None:
+        self._prefix, self._inbox = f"{mark} {library.place()[0]} ", inbox
+        self._has_left = False
+
+    def run(self, program: list[str]) -> None:
+        share = max(threads.team_size(None) // library.ranks_on_this_host(), 1)
+        environment = {"OMP_NUM_THREADS": str(share), **os.environ, notes.PATH_VARIABLE: self._inbox.name}
+        try:
+            child = subprocess.Popen(program, env=environment, preexec_fn=partial(die_with_parent, signal.SIGKILL))
+        except OSError as error:
+            print(f"error: cannot start {program[0]}: {error.strerror}.", file=sys.stderr, flush=True)
+            self._say(notes.line(Note.ENDED, [_CANNOT_START]))
+            return
+        # mpiexec signals the whole process group, so the program has its own copy of these.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM):
+            signal.signal(number, signal.SIG_IGN)
+        signal.signal(EVICT, lambda *_: None if self._has_left else os.kill(child.pid, signal.SIGKILL))
+        signal.signal(signal.SIGALRM, lambda *_: self._pass_on_notes())
+        signal.setitimer(signal.ITIMER_REAL, _LOOK_SECONDS, _LOOK_SECONDS)
+        while True:
+            _, status = os.waitpid(child.pid, os.WUNTRACED | os.WCONTINUED)
+            if not os.WIFSTOPPED(status) and not os.WIFCONTINUED(status):
+                break
+            self._say(notes.line(Note.STOPPED if os.WIFSTOPPED(status) else Note.CONTINUED))
+        signal.signal(EVICT, signal.SIG_IGN)
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        self._pass_on_notes()
+        self._say(notes.line(Note.ENDED, [child.returncode]))
+
+    def _pass_on_notes(self) -> None:
+        for line in os.read(self._inbox.fileno(), 1 << 24).decode().splitlines(keepends=True):
+            self._has_left |= line.startswith(Note.LEFT)
+            self._say(line)
+
+    def _say(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            os.write(2, (self._prefix + line).encode())
+
+
+def main(mark: str, program: str) -> None:
+    die_with_parent(signal.SIGKILL)
+    # mpiexec removes its own folder, even if this process is killed.
+    with tempfile.NamedTemporaryFile("r", prefix="taut-", dir=os.environ.get("PMIX_SERVER_TMPDIR")) as inbox:
+        _Warden(mark, inbox).run(json.loads(unquote(program)))  # type: ignore[arg-type]
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
