@@ -17,8 +17,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, overload
 
-from taut.distributed import job, notes, scale_in, waiting
-from taut.distributed.elastic import Elastic
+import numpy as np
+
+from taut.distributed import dispatching, job, notes, placement, scale_in, waiting
+from taut.distributed.dispatching import Dispatch
+from taut.distributed.elastic import Elastic, without
 from taut.distributed.epoch import Domain
 from taut.distributed.notes import Note
 from taut.errors import BarrierTimeout, GroupError, OptionError, RankFailure
@@ -83,6 +86,45 @@ class Group:
             raise self._interrupted(started, seconds) from None
         self._await(request.Test, request, started, seconds)
         return x
+
+    def held_experts(self, experts: int, elastic: Elastic | None = None) -> tuple[int, ...]:
+        """Which of so many experts `dispatch` sends to this rank. It waits for nobody.
+
+        Ranks start with equal runs. After a shrink they keep those, and share out the removed ranks'.
+        """
+        if not isinstance(elastic, Elastic | None) or (elastic and len(elastic.old_to_new) != self.size):
+            raise OptionError(f"elastic must be what shrink() returned in this job, not {elastic!r:.60}.")
+        return placement.held_by(self.rank, placement.require_count(experts), elastic or without((), self.size))
+
+    def dispatch(
+        self, x: Any, expert_ids: Any, experts: int, timeout_us: int | None = None, elastic: Elastic | None = None
+    ) -> Dispatch:
+        """Sends each row of `x` to the ranks that hold its experts, and gives what came for this rank's.
+
+        Args:
+            x: This rank's tokens, of shape (tokens, width). Ranks may have different numbers of them, or none.
+            expert_ids: Of shape (tokens, k) or (tokens,).
+            experts: How many there are, on all ranks together.
+        """
+        self._claim(DATA)
+        return dispatching.dispatch(self, x, expert_ids, experts, timeout_us, elastic)
+
+    def combine(
+        self,
+        results: Any,
+        dispatched: Dispatch,
+        weights: Any = None,
+        timeout_us: int | None = None,
+        elastic: Elastic | None = None,
+    ) -> np.ndarray:
+        """Brings the experts' results back, and gives their weighted sum for each token that this rank dispatched.
+
+        Args:
+            results: A row of floats for each row of `dispatched.tokens`.
+            weights: In the shape of that dispatch's `expert_ids`. By default, ones.
+        """
+        self._claim(DATA)
+        return dispatching.combine(self, results, dispatched, weights, timeout_us, elastic)
 
     def shrink(self, timeout_us: int | None = None) -> Elastic:
         """Has the ranks that remain agree on who they are. Each must call it, on any one of the job's groups.
