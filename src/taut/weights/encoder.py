@@ -9,9 +9,10 @@ from taut.ir.dtypes import BF16, F16, F32, I8, U8
 from taut.memory import allocate
 from taut.weights import native
 from taut.weights.choice import TALLIES, Choice, choose
-from taut.weights.format import BLOCK, STRIP, Encoded, Info
+from taut.weights.format import BLOCK, STRIP, Encoded, Info, round_up
 
 _ELEMENTS_AT_ONCE = 1 << 20
+_LINES_ALIGNMENT = 16  # the format asks for none, but a GPU's wide loads do
 
 
 def encode(matrix: np.ndarray, bits: int | None = None, rare_escapes: bool = False) -> Encoded:
@@ -57,11 +58,11 @@ def _choose(info: Info, tallies: np.ndarray, bits: int | None, rare_escapes: boo
 
 def _write(stored: np.ndarray, choice: Choice) -> Encoded:
     info = choice.info
-    roomy = Encoded(info, allocate(info.blob_bytes(choice.most_bytes)))
+    roomy = Encoded(info, allocate(info.blob_bytes(choice.most_bytes + _LINES_ALIGNMENT)))
     roomy.data[: choice.tables.size] = choice.tables.ravel()
     roomy.index.reshape(-1, 4)[:, 3] = choice.table_of_block * choice.tables.shape[1]
     masks, escapes, lines = np.cumsum([choice.tables.size, choice.mask_bytes, choice.escape_bytes]).tolist()
-    at = (ctypes.c_uint32 * 4)(lines, escapes, masks, 0)
+    at = (ctypes.c_uint32 * 4)(round_up(lines, _LINES_ALIGNMENT), escapes, masks, 0)
     native.codec().taut_encode(info.header(), _view(stored).ctypes, roomy.index.ctypes, roomy.data.ctypes, at)
     return Encoded(info, roomy.blob[: info.blob_bytes(at[0])]).sealed()
 
