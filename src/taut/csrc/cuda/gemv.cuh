@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: 0BSD
+// A product of a few rows, which waits on memory. A block takes a strip of 64 columns, and all or a part of k.
+// Plain weights are dealt to the threads just as compressed ones are, so both give the same bits.
+#ifndef TAUT_CUDA_GEMV_CUH
+#define TAUT_CUDA_GEMV_CUH
+
+#include "coded.cuh"
+
+namespace taut {
+
+// Reads panels as Decoder reads a blob. A piece of floats is a row of one panel.
+template <class B>
+struct PanelReader {
+    const B *own;
+    int terms;
+    bool exists;
+
+    TAUT_DEVICE PanelReader(const void *panels, int k, int n, int strip, int) : terms(ceil_div(k, GROUP<B>)) {
+        const int column = strip * STRIP + (GROUP<B> == 1 ? own_quarter() * PANEL : quad_column<B>(0));
+        own = static_cast<const B *>(panels) + panel_offset(terms, 0, column, GROUP<B>);
+        exists = n % STRIP == 0 || column < n;
+    }
+
+    template <class Take>
+    TAUT_DEVICE void read(int block, Take take) const {
+        const bool full = terms * GROUP<B> % BLOCK_LINES == 0;
+        if (!exists) return;
+        Piece<B> pieces[PIECES];
+        TAUT_FOR(piece, PIECES) {
+            const int term = (block * BLOCK_LINES + own_line(piece)) / GROUP<B>;
+            const ptrdiff_t row = full ? term : least(term, terms - 1);
+            pieces[piece] = load_constant<PIECE * sizeof(B) / 4>(own + row * (PANEL * GROUP<B>));
+        }
+        TAUT_FOR(piece, PIECES) {
+            if (full || (block * BLOCK_LINES + own_line(piece)) / GROUP<B> < terms) take(piece, pieces[piece]);
+        }
+    }
+};
+
+// The grid is strips by splits of k.
+template <class Step, int Height, bool Splits>
+__global__ void __launch_bounds__(LINE_THREADS) gemv(Step step, Meeting meeting) {
+    if (!step.begin()) return;
+    using A = typename Step::A;
+    using B = typename Step::B;
+    using Sum = SumOf<A>;
+    constexpr bool CODED = is_coded<typename Step::Layout>;
+    constexpr int QUADS = 4 / GROUP<B>, SLOTS = LINE_THREADS / 4 / GROUP<B>, PARTS = LINE_THREADS / STRIP;
+    const Walk walk = step.walk();
+    const unsigned strips = most(ceil_div(walk.columns, STRIP), 1);
+    const int outer = walk.outer == 1 ? 0 : blockIdx.x / strips, strip = blockIdx.x - outer * strips;
+    const int k = walk.coded_rows(GROUP<B>), terms = walk.terms(GROUP<B>), blocks = ceil_div(k, BLOCK_LINES);
+    const int begin = Splits ? blocks * blockIdx.y / gridDim.y : 0;
+    const int end = Splits ? blocks * (blockIdx.y + 1) / gridDim.y : blocks;
+
+    const A *rows[Height];
+    TAUT_FOR(row, Height) rows[row] = step.a_at(outer) + walk.row_offset(least(row, walk.rows() - 1));
+    Either<CODED, Decoder<B, typename Step::Layout>, PanelReader<B>> reader(step.b_at(outer), k, walk.columns, strip,
+                                                                            begin);
+    Sum sums[Height][4 * QUADS] = {};
+#pragma unroll 1
+    for (int block = begin; block < end; block++) {
+        Words<PIECES> x[Height];
+        TAUT_FOR(row, Height)
+            TAUT_FOR(piece, PIECES) {
+                const int term = (block * BLOCK_LINES + own_line(piece)) / GROUP<B>;
+                x[row].at[piece] = walk.term_bits(rows[row], k % BLOCK_LINES ? least(term, terms - 1) : term);
+            }
+        reader.read(block, [&](int piece, const Piece<B> &weights) {
+            TAUT_FOR(row, Height)
+                TAUT_FOR(i, 4 * QUADS) {
+                    if constexpr (GROUP<B> == 1)
+                        sums[row][i] =
+                            fmaf(float_at<A>(x[row], piece * 4 / sizeof(A)), float_at<B>(weights, i), sums[row][i]);
+                    else
+                        sums[row][i] = add_term(x[row].at[piece], weights.at[i], sums[row][i]);
+                }
+        });
+    }
+
+    // Each column now has a sum in many slots. Four threads add a part of them each.
+    struct Memory {
+        Four<Sum> slots[SLOTS][STRIP / 4 + 1];
+        Sum parts[Height][PARTS][STRIP];
+    };
+    Memory &memory = shared<Memory>();
+    const int column = threadIdx.x % STRIP, part = threadIdx.x / STRIP;
+    TAUT_FOR(row, Height) {
+        TAUT_FOR(quad, QUADS) {
+            constexpr bool IN_ORDER = !CODED || GROUP < B >> 1;
+            Four<Sum> four;
+            TAUT_FOR(i, 4) four.at[i] = sums[row][IN_ORDER ? 4 * quad + i : place_in_quad(quad, i)];
+            const int first = CODED || GROUP<B> > 1 ? quad_column<B>(quad) : own_quarter() * PANEL + 4 * quad;
+            memory.slots[threadIdx.x / 4 / GROUP<B>][first / 4] = four;
+        }
+        __syncthreads();
+        Sum sum = 0;
+        TAUT_FOR(i, SLOTS / PARTS)
+            sum = add_sums(sum, memory.slots[part * (SLOTS / PARTS) + i][column / 4].at[column % 4]);
+        memory.parts[row][part][column] = sum;
+        __syncthreads();
+    }
+
+    const int row = part, n = strip * STRIP + column;
+    const bool finishes = row < least(walk.rows(), Height) && n < walk.columns;
+    Sum total = 0;
+    if (finishes)
+        TAUT_FOR(i, PARTS) total = add_sums(total, memory.parts[row][i][column]);
+    if (Splits && gridDim.y > 1) {
+        Sum *splits = static_cast<Sum *>(meeting.scratch) + size_t(blockIdx.x) * gridDim.y * (Height * STRIP);
+        if (finishes) splits[blockIdx.y * (Height * STRIP) + threadIdx.x] = total;
+        if (!meeting.is_last(blockIdx.x, gridDim.y) || !finishes) return;
+        total = 0;
+#pragma unroll 8
+        for (int split = 0; split < int(gridDim.y); split++)
+            total = add_sums(total, __ldcg(splits + split * (Height * STRIP) + threadIdx.x));
+    }
+    if (finishes) step.store(walk.place(outer, row, n), step.value(walk.place(outer, row, n), total));
+}
+
+}  // namespace taut
+
+#endif

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: 0BSD
+// How a product, a convolution or a pool goes through its operands. A kernel's argument is a step: a struct with
+//   A, B, Layout          the types that `a` and `b` are stored as, and one of the layouts below
+//   bool begin()          whether the step runs at all; the same in every thread
+//   Walk walk()           on the host and on the device alike
+//   a_at(outer), b_at(outer)
+//   value(Place, sum)     the work after the sum. It only reads, so that the loads for many places go out together,
+//                         and may be called for a place whose result is then dropped
+//   store(Place, value)   called once for each place
+#ifndef TAUT_CUDA_WALK_CUH
+#define TAUT_CUDA_WALK_CUH
+
+#include "words.cuh"
+
+namespace taut {
+
+constexpr int PANEL = 16;  // columns
+
+struct Panels {};  // as codec/panels.h has them
+struct Rows {};    // an activation, whose rows are `row_stride` apart
+template <int Bits, int Masks>
+struct Coded {};  // a blob, as codec/format.h has it
+
+template <class Layout>
+constexpr bool is_coded = !is_same<Layout, Panels> && !is_same<Layout, Rows>;
+
+// The values of k in one term of a product.
+template <class T>
+constexpr int GROUP = sizeof(T) == 1 ? 4 : 1;
+
+template <class T>
+using SumOf = Either<sizeof(T) == 1, int, float>;
+
+struct Place {
+    int outer, y, x, n;
+};
+
+struct Run {
+    int count;
+    ptrdiff_t stride;
+};
+
+// Strides are in elements. Nearly all of it is constant, and folds away.
+struct Walk {
+    int outer, height, width, columns;
+    ptrdiff_t y_stride, x_stride;
+    Run runs[4];  // the loops through `a` that make one sum, outermost first
+    ptrdiff_t row_stride;
+
+    TAUT_BOTH int rows() const { return height * width; }
+    TAUT_BOTH int taps() const { return runs[0].count * runs[1].count * runs[2].count; }
+
+    // Each innermost run is padded to whole groups.
+    TAUT_BOTH int terms(int group) const { return taps() * ceil_div(runs[3].count, group); }
+    TAUT_BOTH int coded_rows(int group) const { return taps() == 1 ? runs[3].count : terms(group) * group; }
+
+    TAUT_DEVICE Place place(int outer_index, unsigned row, int column) const {
+        if (height == 1) return {outer_index, 0, int(row), column};
+        return {outer_index, int(row / most(width, 1)), int(row % most(width, 1)), column};
+    }
+
+    TAUT_DEVICE ptrdiff_t row_offset(int row) const {
+        const Place at = place(0, row, 0);
+        return at.y * y_stride + at.x * x_stride;
+    }
+
+    // Where a term starts, and how many elements of its run are left from there.
+    struct Term {
+        ptrdiff_t offset;
+        int left;
+    };
+
+    TAUT_DEVICE Term term(unsigned number, int group) const {
+        if (taps() == 1) return {int(number) * group * runs[3].stride, runs[3].count - int(number) * group};
+        const unsigned length = most(ceil_div(runs[3].count, group), 1);
+        const int within = number % length * group;
+        Term found = {within * runs[3].stride, runs[3].count - within};
+        number /= length;
+        TAUT_FOR(level, 3) {
+            const Run run = runs[2 - level];
+            found.offset += int(number % most(run.count, 1)) * run.stride;
+            number /= most(run.count, 1);
+        }
+        return found;
+    }
+
+    // Whether `count` elements at a time lie side by side, and as aligned as the first of all.
+    TAUT_DEVICE bool comes_in(int count) const {
+        const ptrdiff_t strides = y_stride | x_stride | runs[0].stride | runs[1].stride | runs[2].stride;
+        return runs[3].stride == 1 && ((strides | runs[3].count) & (count - 1)) == 0;
+    }
+
+    // The bits of a term of the row that starts at `row`.
+    template <class A>
+    TAUT_DEVICE uint32_t term_bits(const A *row, int number) const {
+        const Term at = term(number, GROUP<A>);
+        uint32_t bits = bits_of(row[at.offset]);
+        TAUT_FOR(i, GROUP<A> - 1) {
+            if (i + 1 < at.left) bits |= bits_of(row[at.offset + (i + 1) * runs[3].stride]) << 8 * (i + 1);
+        }
+        return bits;
+    }
+};
+
+// In elements, from the start of panels that have `terms` rows.
+TAUT_DEVICE ptrdiff_t panel_offset(int terms, int term, unsigned column, int group) {
+    return ((ptrdiff_t(column / PANEL) * terms + term) * PANEL + column % PANEL) * group;
+}
+
+}  // namespace taut
+
+#endif
