@@ -19,10 +19,10 @@ template __global__ void gemm<Convolution<__half, __half>, 64, 64, true>(Convolu
 template __global__ void gemm<Convolution<float, bf16>, 128, 64, true>(Convolution<float, bf16>, Columns, Meeting);
 template __global__ void gemm<Convolution<uint8_t, int8_t>, 32, 32, false>(Convolution<uint8_t, int8_t>, Columns,
                                                                            Meeting);
-template __global__ void gemv<Linear<float, bf16, Coded<3, 0>>, 1, true>(Linear<float, bf16, Coded<3, 0>>, Meeting);
-template __global__ void gemv<Linear<float, float, Coded<4, 0>, 4>, 4, true>(Linear<float, float, Coded<4, 0>, 4>,
-                                                                             Meeting);
-template __global__ void gemv<Linear<__half, __half, Panels>, 1, true>(Linear<__half, __half, Panels>, Meeting);
+template __global__ void gemv<Linear<float, bf16, Coded<3, 0>>, 1, 4>(Linear<float, bf16, Coded<3, 0>>, Meeting);
+template __global__ void gemv<Linear<float, float, Coded<4, 0>, 4>, 4, 4>(Linear<float, float, Coded<4, 0>, 4>,
+                                                                          Meeting);
+template __global__ void gemv<Linear<__half, __half, Panels>, 1, 4>(Linear<__half, __half, Panels>, Meeting);
 template __global__ void unpack(Linear<uint8_t, int8_t, Coded<6, 1>>, int, void *);
 template __global__ void lookup(LookUp<bf16, Panels>);
 template __global__ void window<Window::depthwise>(Convolution<__half, __half>);

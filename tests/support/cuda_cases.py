@@ -47,7 +47,7 @@ def run(cases, machine, folder):
             pytest.skip("there is no GPU")
         subprocess.run([require_program("nvcc"), "-std=c++17", "-arch=native", *files], check=True)
     else:
-        subprocess.run([*cuda_host.command(machine, sanitize=True), *files, *cuda_host.libraries()], check=True)
+        subprocess.run([*cuda_host.command(machine, sanitize=True), "-O0", *files, *cuda_host.libraries()], check=True)
     environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
     done = subprocess.run([folder / "cases"], cwd=folder, env=environment, capture_output=True, text=True, timeout=900)
     if done.returncode:

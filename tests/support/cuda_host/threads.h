@@ -116,6 +116,19 @@ inline unsigned __ballot_sync(unsigned mask, int vote, CUDA_HOST_LINE) {
 }
 inline int __any_sync(unsigned mask, int vote, CUDA_HOST_LINE) { return __ballot_sync(mask, vote, line) != 0; }
 
+#if __CUDA_ARCH__ >= 800
+inline unsigned __reduce_add_sync(unsigned mask, unsigned value, CUDA_HOST_LINE) {
+    cuda_host::meet_warp(mask, line, &value, [](void *const *records) {
+        unsigned sum = 0;
+        for (int lane = 0; lane < warpSize; lane++)
+            if (records[lane]) sum += *static_cast<unsigned *>(records[lane]);
+        for (int lane = 0; lane < warpSize; lane++)
+            if (records[lane]) *static_cast<unsigned *>(records[lane]) = sum;
+    });
+    return value;
+}
+#endif
+
 template <class T>
 T __ldg(const T *from) {
     return *from;

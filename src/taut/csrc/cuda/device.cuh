@@ -100,11 +100,15 @@ struct Meeting {
 
     // Every thread calls this once its part is written. In the last block, __ldcg then sees all parts.
     TAUT_DEVICE bool is_last(int counter, int blocks) const {
-        __threadfence();
+        bool last = false;
         __syncthreads();
-        // atomicInc wraps, which leaves the counter at zero for the next launch.
-        const bool last = threadIdx.x == 0 && atomicInc(counters + counter, blocks - 1) == unsigned(blocks - 1);
-        __threadfence();
+        // Fences are cumulative, so between the barriers one thread's stand for all, as in a grid-wide sync.
+        if (threadIdx.x == 0) {
+            __threadfence();
+            // atomicInc wraps, which leaves the counter at zero for the next launch.
+            last = atomicInc(counters + counter, blocks - 1) == unsigned(blocks - 1);
+            __threadfence();
+        }
         return __syncthreads_or(last);
     }
 };

@@ -55,11 +55,13 @@ struct Fetcher {
             const ptrdiff_t offset = walk.term(a_term, GROUP<A>).offset;
             TAUT_FOR(i, A_CHUNKS)
                 if (a_term < terms) a_chunks[i] = load_words<4>(a_rows[i] + offset);
-        } else {
-            TAUT_FOR(k, CHUNK<T>)
-                TAUT_FOR(i, A_CHUNKS) {
-                    if (a_term + k < terms) put_bits<T>(a_chunks[i], k, walk.term_bits(a_rows[i], a_term + k));
-                }
+        } else if (a_term < terms) {
+            // With no branch, so that all the loads go out before any is waited for.
+            TAUT_FOR(k, CHUNK<T>) {
+                const Walk::Term term = walk.term(least(a_term + k, terms - 1), GROUP<A>);
+                const uint32_t kept = a_term + k < terms ? 0xffffffffu : 0;
+                TAUT_FOR(i, A_CHUNKS) put_bits<T>(a_chunks[i], k, walk.term_bits(a_rows[i], term) & kept);
+            }
         }
         TAUT_FOR(i, B_CHUNKS) {
             const int term = first + threadIdx.x / ACROSS + i * B_STEP;

@@ -22,14 +22,14 @@ struct PanelReader {
     }
 
     template <class Take>
-    TAUT_DEVICE void read(int block, Take take) const {
+    TAUT_DEVICE void read(int block, bool, Take take) const {
         const bool full = terms * GROUP<B> % BLOCK_LINES == 0;
         if (!exists) return;
         Piece<B> pieces[PIECES];
         TAUT_FOR(piece, PIECES) {
             const int term = (block * BLOCK_LINES + own_line(piece)) / GROUP<B>;
             const ptrdiff_t row = full ? term : least(term, terms - 1);
-            pieces[piece] = load_constant<PIECE * sizeof(B) / 4>(own + row * (PANEL * GROUP<B>));
+            pieces[piece] = load_words<PIECE * sizeof(B) / 4>(own + row * (PANEL * GROUP<B>));
         }
         TAUT_FOR(piece, PIECES) {
             if (full || (block * BLOCK_LINES + own_line(piece)) / GROUP<B> < terms) take(piece, pieces[piece]);
@@ -38,7 +38,7 @@ struct PanelReader {
 };
 
 // The grid is strips by splits of k.
-template <class Step, int Height, bool Splits>
+template <class Step, int Height, int Splits>
 __global__ void __launch_bounds__(LINE_THREADS) gemv(Step step, Meeting meeting) {
     if (!step.begin()) return;
     using A = typename Step::A;
@@ -50,8 +50,8 @@ __global__ void __launch_bounds__(LINE_THREADS) gemv(Step step, Meeting meeting)
     const unsigned strips = most(ceil_div(walk.columns, STRIP), 1);
     const int outer = walk.outer == 1 ? 0 : blockIdx.x / strips, strip = blockIdx.x - outer * strips;
     const int k = walk.coded_rows(GROUP<B>), terms = walk.terms(GROUP<B>), blocks = ceil_div(k, BLOCK_LINES);
-    const int begin = Splits ? blocks * blockIdx.y / gridDim.y : 0;
-    const int end = Splits ? blocks * (blockIdx.y + 1) / gridDim.y : blocks;
+    const unsigned split = Splits > 1 ? blockIdx.y : 0;
+    const int begin = blocks * split / Splits, end = blocks * (split + 1) / Splits;
 
     const A *rows[Height];
     TAUT_FOR(row, Height) rows[row] = step.a_at(outer) + walk.row_offset(least(row, walk.rows() - 1));
@@ -64,9 +64,10 @@ __global__ void __launch_bounds__(LINE_THREADS) gemv(Step step, Meeting meeting)
         TAUT_FOR(row, Height)
             TAUT_FOR(piece, PIECES) {
                 const int term = (block * BLOCK_LINES + own_line(piece)) / GROUP<B>;
-                x[row].at[piece] = walk.term_bits(rows[row], k % BLOCK_LINES ? least(term, terms - 1) : term);
+                x[row].at[piece] =
+                    walk.term_bits(rows[row], walk.term(k % BLOCK_LINES ? least(term, terms - 1) : term, GROUP<B>));
             }
-        reader.read(block, [&](int piece, const Piece<B> &weights) {
+        reader.read(block, block + 1 < end, [&](int piece, const Piece<B> &weights) {
             TAUT_FOR(row, Height)
                 TAUT_FOR(i, 4 * QUADS) {
                     if constexpr (GROUP<B> == 1)
@@ -106,14 +107,12 @@ __global__ void __launch_bounds__(LINE_THREADS) gemv(Step step, Meeting meeting)
     Sum total = 0;
     if (finishes)
         TAUT_FOR(i, PARTS) total = add_sums(total, memory.parts[row][i][column]);
-    if (Splits && gridDim.y > 1) {
-        Sum *splits = static_cast<Sum *>(meeting.scratch) + size_t(blockIdx.x) * gridDim.y * (Height * STRIP);
-        if (finishes) splits[blockIdx.y * (Height * STRIP) + threadIdx.x] = total;
-        if (!meeting.is_last(blockIdx.x, gridDim.y) || !finishes) return;
+    if constexpr (Splits > 1) {
+        Sum *splits = static_cast<Sum *>(meeting.scratch) + size_t(blockIdx.x) * Splits * (Height * STRIP);
+        if (finishes) splits[split * (Height * STRIP) + threadIdx.x] = total;
+        if (!meeting.is_last(blockIdx.x, Splits) || !finishes) return;
         total = 0;
-#pragma unroll 8
-        for (int split = 0; split < int(gridDim.y); split++)
-            total = add_sums(total, __ldcg(splits + split * (Height * STRIP) + threadIdx.x));
+        TAUT_FOR(i, Splits) total = add_sums(total, __ldcg(splits + i * (Height * STRIP) + threadIdx.x));
     }
     if (finishes) step.store(walk.place(outer, row, n), step.value(walk.place(outer, row, n), total));
 }

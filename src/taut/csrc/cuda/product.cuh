@@ -48,7 +48,7 @@ cudaError_t multiply_many(const Step &step, const Walk &walk, const Queue &queue
 template <class Plan, int Height, class Step>
 cudaError_t multiply_few(const Step &step, const Walk &walk, const Queue &queue) {
     const dim3 grid(walk.outer * ceil_div(walk.columns, STRIP), Plan::few_splits);
-    return launch(gemv<Step, Height, (Plan::few_splits > 1)>, grid, LINE_THREADS, queue.stream, step,
+    return launch(gemv<Step, Height, Plan::few_splits>, grid, LINE_THREADS, queue.stream, step,
                   Meeting{queue.scratch, queue.counters});
 }
 

@@ -92,8 +92,7 @@ struct Walk {
 
     // The bits of a term of the row that starts at `row`.
     template <class A>
-    TAUT_DEVICE uint32_t term_bits(const A *row, int number) const {
-        const Term at = term(number, GROUP<A>);
+    TAUT_DEVICE uint32_t term_bits(const A *row, Term at) const {
         uint32_t bits = bits_of(row[at.offset]);
         TAUT_FOR(i, GROUP<A> - 1) {
             if (i + 1 < at.left) bits |= bits_of(row[at.offset + (i + 1) * runs[3].stride]) << 8 * (i + 1);

@@ -18,9 +18,15 @@ struct alignas(N % 4 == 0   ? 16
 template <class T>
 constexpr int CHUNK = 16 / sizeof(T);
 
-template <int N>
+// `from` is aligned to `Step` words, the width of each load.
+template <int N, int Step = N>
 TAUT_DEVICE Words<N> load_words(const void *from) {
-    return *static_cast<const Words<N> *>(from);
+    Words<N> words;
+    TAUT_FOR(i, N / Step) {
+        const Words<Step> some = static_cast<const Words<Step> *>(from)[i];
+        TAUT_FOR(j, Step) words.at[i * Step + j] = some.at[j];
+    }
+    return words;
 }
 
 template <int N>
@@ -28,25 +34,13 @@ TAUT_DEVICE void store_words(void *to, const Words<N> &words) {
     *static_cast<Words<N> *>(to) = words;
 }
 
-// For weights, which nothing writes. `from` is aligned to `Step` words, the width of each load.
-template <int N, int Step = N % 4 == 0   ? 4
-                            : N % 2 == 0 ? 2
-                                         : 1>
-TAUT_DEVICE Words<N> load_constant(const void *from) {
-    Words<N> words;
-    TAUT_FOR(i, N / Step) {
-        uint32_t *to = words.at + i * Step;
-        if constexpr (Step == 4) {
-            const uint4 four = __ldg(static_cast<const uint4 *>(from) + i);
-            to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
-        } else if constexpr (Step == 2) {
-            const uint2 two = __ldg(static_cast<const uint2 *>(from) + i);
-            to[0] = two.x, to[1] = two.y;
-        } else {
-            to[0] = __ldg(static_cast<const uint32_t *>(from) + i);
-        }
-    }
-    return words;
+// Starts 32 bytes on their way into the second-level cache.
+TAUT_DEVICE void prefetch(const uint8_t *from) {
+#ifdef TAUT_CUDA_HOST
+    (void)*static_cast<const volatile uint8_t *>(from);
+#else
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
+#endif
 }
 
 TAUT_DEVICE uint32_t bits_of(float x) { return __float_as_uint(x); }
