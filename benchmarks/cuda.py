@@ -79,7 +79,11 @@ def _tensorrt(path: Path, inputs: dict[str, torch.Tensor]) -> Call:
 
     logger = trt.Logger(trt.Logger.ERROR)
     builder = trt.Builder(logger)
-    network, config, profile = builder.create_network(0), builder.create_builder_config(), builder.create_optimization_profile()
+    network, config, profile = (
+        builder.create_network(0),
+        builder.create_builder_config(),
+        builder.create_optimization_profile(),
+    )
     parser = trt.OnnxParser(network, logger)
     if not parser.parse_from_file(str(path)):
         raise RuntimeError(f"TensorRT cannot read {path.name}: {parser.get_error(0)}")
@@ -123,7 +127,9 @@ def _gemv_row(narrow: int, wide: int, seconds: float) -> Iterator[str]:
     """The weights are seeded normal numbers, whose exponents are spread much like trained ones."""
     torch.manual_seed(0)
     pairs = max(round(_CHAIN_BYTES / (4 * narrow * wide)), 1)
-    chain = torch.nn.Sequential(*(torch.nn.Linear(k, n, bias=False) for k, n in [(narrow, wide), (wide, narrow)] * pairs))
+    chain = torch.nn.Sequential(
+        *(torch.nn.Linear(k, n, bias=False) for k, n in [(narrow, wide), (wide, narrow)] * pairs)
+    )
     for layer in chain:
         layer.weight.copy_((torch.randn_like(layer.weight) / layer.in_features**0.5).bfloat16())
     x = torch.randn(1, narrow)

@@ -63,7 +63,9 @@ def product_launch(step: Tiled) -> Launch:
 
     few = min(most, FEW_ROWS) if step.packed and fewest <= FEW_ROWS else 0
     strips = max(dims.upper(outer) * _ceil_div(dims.upper(n), STRIP), 1)
-    few_splits = _even_splits(_ceil_div(depth, BLOCK), min(_ceil_div(_BUSY_STRIPS, strips), 2 * _MOST_SPLITS)) if few else 1
+    few_splits = (
+        _even_splits(_ceil_div(depth, BLOCK), min(_ceil_div(_BUSY_STRIPS, strips), 2 * _MOST_SPLITS)) if few else 1
+    )
     for_few = (bool(few) and fewest == 1, few if few > 1 else 0, few_splits)
     few_bytes = 4 * few * STRIP * strips * few_splits * (few_splits > 1)
     if most <= few:
