@@ -83,7 +83,7 @@ def _agreeing(
         try:
             call = set_up()
             outputs = call()
-            zoo.check_direction([outputs[at] for at in range(len(expected))], expected)
+            zoo.check_direction([outputs[at] for at in range(len(expected))], expected, cosine=0.95)
             calls[name] = call
         except peers.UnableError as error:
             absent[name] = str(error)

@@ -24,11 +24,11 @@ def check_close(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -
         )
 
 
-def check_direction(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
+def check_direction(results: Sequence[np.ndarray], expected: Sequence[np.ndarray], cosine: float = 0.99) -> None:
     """For int8 and bfloat16, where one rounding shifts everything after it."""
     for pair in zip(results, expected, strict=True):
         result, reference = (array.astype(float) for array in pair)
-        assert np.vdot(result, reference) >= 0.99 * np.linalg.norm(result) * np.linalg.norm(reference)
+        assert np.vdot(result, reference) >= cosine * np.linalg.norm(result) * np.linalg.norm(reference)
 
 
 def onnx_runtime(path: Path, threads: int = 1) -> onnxruntime.InferenceSession:
