@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -47,17 +48,18 @@ class Model(ABC):
         self.inputs = inputs
         self.outputs = outputs
         self._bounds = bounds
-        self._input_names = tuple(port.name for port in inputs)
+        self._input_names = names = tuple(port.name for port in inputs)
+        self._pick: Callable[[Mapping[str, Any]], Any] = itemgetter(*names) if names else lambda _: ()
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Takes arrays by name, and gives new arrays by name, in the model's output order."""
         try:
-            arrays = [*map(inputs.__getitem__, self._input_names)]
+            arrays, count = self._pick(inputs), len(inputs)
         except (LookupError, TypeError, AttributeError):
             raise self._wrong_names(inputs) from None
-        if len(arrays) != len(inputs):
+        if count != len(self._input_names):
             raise self._wrong_names(inputs)
-        return self._run(arrays)
+        return self._run((arrays,) if count == 1 else arrays)  # itemgetter gives a lone item bare
 
     def __call__(self, *inputs: Any) -> dict[str, np.ndarray]:
         """As `run`, with the inputs in the model's order."""

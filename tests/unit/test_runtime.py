@@ -1,8 +1,11 @@
 """Calling the built C from Python."""
 
+import gc
 import os
 import signal
+import sys
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,6 +15,7 @@ from support.lookup import TABLE
 
 from taut import memory
 from taut.errors import BuildError, InputError, UnsupportedError
+from taut.runtime import quick_call
 
 IDS, GAIN = np.array([[9, 0, 5, 3]]), np.array(2, np.float32)
 
@@ -83,6 +87,38 @@ def test_wrong_inputs_are_named_and_leave_the_model_usable(model, inputs, messag
     with pytest.raises(InputError, match=message):
         model.run(inputs)
     np.testing.assert_array_equal(model(IDS, GAIN)["values"], TABLE[IDS] * 2)
+
+
+def test_the_quick_call_suits_this_python_and_numpy():
+    assert quick_call.is_possible()
+
+
+def test_a_python_that_the_quick_call_does_not_suit_gives_the_same(monkeypatch):
+    monkeypatch.setattr(quick_call, "is_possible", lambda: False)
+    model = lookup.model(threads=2)
+    for ids in (IDS, IDS, IDS[:, :3]):
+        np.testing.assert_array_equal(model(ids, GAIN)["positive"], (TABLE[ids] * 2)[ids >= 5], strict=True)
+    with pytest.raises(InputError, match="outside its tensor"):
+        model(IDS + 1, GAIN)
+
+
+def test_calls_that_succeed_or_fail_neither_keep_nor_lose_references(model):
+    def call_in_every_way():
+        output = weakref.ref(model(IDS, GAIN)["values"])
+        assert output() is None
+        model(IDS, 2)
+        with pytest.raises(InputError):
+            model(wrong, GAIN)
+
+    wrong = IDS + 1
+    watched = (IDS, GAIN, wrong, *(port.dtype for port in model.outputs), *(port.name for port in model.outputs))
+    call_in_every_way()
+    gc.collect()
+    before = [*map(sys.getrefcount, watched)]
+    for _ in range(50):
+        call_in_every_way()
+    gc.collect()
+    assert [*map(sys.getrefcount, watched)] == before
 
 
 def test_state_lasts_until_it_is_reset_and_is_each_models_own():

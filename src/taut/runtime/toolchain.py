@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from taut import host, scratch, targets
+from taut import c_sources, host, scratch, targets
 from taut.emit.project import Project
 from taut.errors import BuildError, OptionError
 from taut.runtime import cache
@@ -122,7 +122,9 @@ def load_library(project: Project, compiler: Compiler) -> ctypes.CDLL:
     manifest = project.manifest
     flags = (*manifest.flags, f"-D{manifest.name.upper()}_WEIGHTS_LINKED=0")
     variants = targets.resolve(manifest.target).variant_files(manifest.name)
-    return load_c(project.sources, f"{manifest.name}.c", flags, compiler, manifest.threads != 1, variants)
+    caller = {"taut/python_call.c": f"#define OBJECT_BYTES {object.__basicsize__}\n{c_sources.read('python_call.c')}"}
+    sources, others = project.sources | caller, [*variants, *caller]
+    return load_c(sources, f"{manifest.name}.c", flags, compiler, manifest.threads != 1, others)
 
 
 def load_c(

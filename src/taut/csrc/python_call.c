@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: 0BSD
+// A Python function that runs a model on NumPy arrays, for less than ctypes costs. It is built into the
+// library that Python loads, and is no part of an export.
+// It needs no header and links to nothing: runtime/quick_call.py hands it the few functions that it uses.
+// OBJECT_BYTES is the size of the head that every Python object has.
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct {
+    char counts[OBJECT_BYTES - sizeof(void *)];
+    void *type;
+} object;
+
+// The start of NumPy's PyArrayObject_fields, which its binary interface fixes.
+typedef struct {
+    object head;
+    void *data;
+    int rank;
+    const ptrdiff_t *shape, *strides;
+    object *base, *dtype;
+    int flags;
+} array;
+
+enum { C_CONTIGUOUS = 1, COMPARE_EQUAL = 2, ONE_ARGUMENT = 8 };
+
+typedef struct {
+    void (*Py_IncRef)(void *);
+    void (*Py_DecRef)(void *);
+    void *(*PySequence_GetItem)(object *, ptrdiff_t);
+    int (*PyObject_RichCompareBool)(object *, object *, int);
+    object *(*PyDict_New)(void);
+    int (*PyDict_SetItem)(object *, object *, void *);
+    object *(*PyLong_FromLong)(long);
+    void *(*PyEval_SaveThread)(void);
+    void (*PyEval_RestoreThread)(void *);
+    array *(*PyArray_NewFromDescr)(void *, object *, int, const ptrdiff_t *, void *, void *, int, void *);
+    void *ndarray;
+    object *none;
+} interpreter;
+
+typedef struct {
+    object *name, *dtype;
+    const ptrdiff_t *shape;
+    int rank;
+} port;
+
+typedef struct {
+    const interpreter *python;
+    int (*run)(const void *executor, void *workspace, const void *inputs, void *outputs);
+    void *executor, *workspace, **inputs, **outputs;
+    const port *ports;  // the inputs, and then the outputs
+    int input_count, output_count;
+} call;
+
+// 1 if the model can read it as it is, 0 if not, and -1 after an exception.
+static int suits(const interpreter *python, const array *given, const port *wanted) {
+    if (given->head.type != python->ndarray || given->rank != wanted->rank || !(given->flags & C_CONTIGUOUS)) return 0;
+    for (int axis = 0; axis < wanted->rank; axis++) {
+        if (given->shape[axis] != wanted->shape[axis]) return 0;
+    }
+    return python->PyObject_RichCompareBool(given->dtype, wanted->dtype, COMPARE_EQUAL);
+}
+
+static bool add_output(const interpreter *python, object *results, const port *wanted, void **address) {
+    python->Py_IncRef(wanted->dtype);  // the array takes over a reference
+    array *made =
+        python->PyArray_NewFromDescr(python->ndarray, wanted->dtype, wanted->rank, wanted->shape, NULL, NULL, 0, NULL);
+    if (!made) return false;
+    *address = made->data;
+    const bool added = python->PyDict_SetItem(results, wanted->name, made) == 0;
+    python->Py_DecRef(made);
+    return added;
+}
+
+// `self` is an array over a `call`, and `arrays` is a tuple or list that nobody changes meanwhile.
+// Gives the outputs by name, or the status if that is an error, or None if an input does not suit.
+static object *run(array *self, object *arrays) {
+    const call *c = self->data;
+    const interpreter *python = c->python;
+    for (int at = 0; at < c->input_count; at++) {
+        array *given = python->PySequence_GetItem(arrays, at);
+        if (!given) return NULL;
+        const int verdict = suits(python, given, &c->ports[at]);
+        if (verdict > 0) c->inputs[at] = given->data;
+        python->Py_DecRef(given);
+        if (verdict < 0) return NULL;
+        if (verdict == 0) {
+            python->Py_IncRef(python->none);
+            return python->none;
+        }
+    }
+    object *results = python->PyDict_New();
+    if (!results) return NULL;
+    for (int at = 0; at < c->output_count; at++) {
+        if (!add_output(python, results, &c->ports[c->input_count + at], &c->outputs[at])) {
+            python->Py_DecRef(results);
+            return NULL;
+        }
+    }
+    void *thread = python->PyEval_SaveThread();
+    const int status = c->run(c->executor, c->workspace, c->inputs, c->outputs);
+    python->PyEval_RestoreThread(thread);
+    if (status == 0) return results;
+    python->Py_DecRef(results);
+    return python->PyLong_FromLong(status);
+}
+
+// A PyMethodDef.
+typedef struct {
+    const char *name;
+    object *(*function)(array *, object *);
+    int flags;
+    const char *documentation;
+} method;
+
+#ifdef __GNUC__
+__attribute__((visibility("default")))
+#endif
+const method taut_python_method = {"run", run, ONE_ARGUMENT, NULL};

@@ -1,0 +1,106 @@
+"""Calls a model through csrc/python_call.c, since with ctypes the call would cost as much as a small model does."""
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from ctypes import c_char_p, c_int, c_ssize_t, c_void_p, py_object
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from taut.emit.manifest import Manifest
+from taut.runtime.binding import Plan
+from taut.runtime.calls import Shapes
+
+_NEW_FROM_DESCR = 94  # its place in NumPy's table of C functions
+_PYTHON_FUNCTIONS = (
+    "Py_IncRef",
+    "Py_DecRef",
+    "PySequence_GetItem",
+    "PyObject_RichCompareBool",
+    "PyDict_New",
+    "PyDict_SetItem",
+    "PyLong_FromLong",
+    "PyEval_SaveThread",
+    "PyEval_RestoreThread",
+)
+
+
+class _Array(ctypes.Structure):
+    _fields_ = (
+        ("head", ctypes.c_char * object.__basicsize__),
+        ("data", c_void_p),
+        ("rank", c_int),
+        *((name, c_void_p) for name in ("shape", "strides", "base", "dtype")),
+        ("flags", c_int),
+    )
+
+
+class _Port(ctypes.Structure):
+    _fields_ = (("name", py_object), ("dtype", py_object), ("shape", ctypes.POINTER(c_ssize_t)), ("rank", c_int))
+
+
+class _Call(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("python", "run", "executor", "workspace", "inputs", "outputs")),
+        ("ports", ctypes.POINTER(_Port)),
+        ("input_count", c_int),
+        ("output_count", c_int),
+    )
+
+
+Ports = ctypes.Array[_Port]
+
+
+def is_possible() -> bool:
+    return _interpreter() is not None
+
+
+def describe(manifest: Manifest, shapes: Shapes, plan: Plan) -> Ports:
+    ports = [
+        _Port(port.name, port.dtype, (c_ssize_t * len(shape))(*shape), len(shape))
+        for port, shape in zip((*manifest.inputs, *manifest.outputs), (*shapes, *plan.output_shapes), strict=True)
+    ]
+    return (_Port * len(ports))(*ports)
+
+
+class QuickCall:
+    """The caller keeps alive all that it passes here, and runs it on one thread at a time."""
+
+    def __init__(self, library: ctypes.CDLL, manifest: Manifest, run: Any, *arguments: Any) -> None:
+        """`run` is NAME_run, and `arguments` refer to its workspace, its inputs and its outputs."""
+        addresses = map(_address, (_interpreter(), run, None, *arguments))
+        self._call = _Call(*addresses, None, len(manifest.inputs), len(manifest.outputs))
+        new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
+            ("PyCFunction_NewEx", ctypes.pythonapi)
+        )
+        method = ctypes.addressof(ctypes.c_char.in_dll(library, "taut_python_method"))
+        as_array = np.frombuffer(memoryview(self._call), np.uint8)
+        self.run: Callable[[Sequence[Any]], Any] = new_function(method, as_array, None)
+
+    def aim(self, plan: Plan, ports: Ports) -> None:
+        self._call.executor, self._call.ports = _address(plan.executor), ports
+
+
+def _address(pointer: Any) -> int | None:
+    return ctypes.cast(pointer, c_void_p).value
+
+
+@cache
+def _interpreter() -> "ctypes.Array[c_void_p] | None":
+    """The C's `interpreter`, if this Python and this NumPy are laid out as it assumes."""
+    if sys.implementation.name != "cpython":
+        return None
+    probe = np.zeros((2, 3), np.int16)
+    seen = _Array.from_address(id(probe))
+    if (seen.data, seen.rank, seen.dtype, seen.flags) != (probe.ctypes.data, 2, id(probe.dtype), probe.flags.num):
+        return None
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(c_void_p), py_object, c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    numpy_functions = open_capsule(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
+    functions = [_address(ctypes.pythonapi[name]) for name in _PYTHON_FUNCTIONS]
+    table = (*functions, numpy_functions[_NEW_FROM_DESCR], id(np.ndarray), id(None))
+    return (c_void_p * len(table))(*table)
