@@ -84,10 +84,20 @@ def inspect(model: Any, options: Options, given: Sequence[tuple[int, ...]] | Non
             found = replace(found, assumed=signature.usual_sizes())
             given = signature.example_shapes()
         shapes = signature.closed_shapes() if given is None else signature.shapes_for(given)
-        program, project = projects.translate(lambda: api.build_module(origin, signature, shapes), options)
+    except TautError as error:
+        return replace(found, problem=str(error))
+    return with_costs(found, lambda: api.build_module(origin, signature, shapes), options)
+
+
+def with_costs(
+    found: Inspection, build: Callable[[], Module], options: Options, link_weights: bool = True
+) -> Inspection:
+    """Adds what the module that `build` gives costs, or else why it cannot be compiled."""
+    try:
+        program, project = projects.translate(build, options, link_weights)
         budgets.enforce(project, options, lambda: program)
         if options.target.core:
-            found = replace(found, footprints=_footprints(lambda: api.build_module(origin, signature, shapes), options))
+            found = replace(found, footprints=_footprints(build, options))
     except TautError as error:
         return replace(found, problem=str(error))
 

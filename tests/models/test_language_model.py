@@ -1,6 +1,7 @@
 """`taut.LanguageModel` and its commands, through compiled C, against `transformers`."""
 
 import io
+import json
 import shutil
 import subprocess
 
@@ -134,6 +135,15 @@ def test_a_later_start_does_not_open_the_weights(model, folder, monkeypatch):
 def test_options_that_shape_other_models_are_refused(model, folder):
     with pytest.raises(OptionError, match="takes no dims"):
         taut.LanguageModel(folder, dims={"length": 4})
+
+
+def test_inspect_gives_the_work_of_each_layer_and_the_memory(model, folder, capsys):
+    with pytest.raises(SystemExit):
+        main(["inspect", str(folder), "--json"])
+    report = json.loads(capsys.readouterr().out)
+    work = {layer["name"]: layer["multiply_adds"] for layer in report["layers"]}
+    assert work["lm_head"] == 32 * 259
+    assert (report["memory"]["weights"], report["memory"]["state"]) == (model.memory.weights, model.memory.state)
 
 
 def test_the_exported_example_generates(folder, oracle, tmp_path):

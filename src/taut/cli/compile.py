@@ -8,19 +8,15 @@ import typer
 
 from taut.cli import report
 from taut.cli.generate import Context
-from taut.cli.model_options import Keywords, with_model_options
-from taut.errors import OptionError
-from taut.frontends.formats import FORMATS
+from taut.cli.model_options import AnyModel, Keywords, is_language_model, with_model_options
 
 if TYPE_CHECKING:
     from taut.model import Model
 
-_MODEL_HELP = "A .onnx, .tflite or .pt2 file, or a language model's folder or name on the hub."
-
 
 @with_model_options
 def compile(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP, show_default=False)],
+    model: AnyModel,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where the C project goes.")],
     options: Keywords,
     context: Context = None,
@@ -58,25 +54,9 @@ def _translate(model: str, context: int | None, options: Keywords) -> "Model":
 
     # Exporting needs no C compiler. One that is named is tried on the code.
     named_compiler = "cc" in options or "cflags" in options
-    if _is_language_model(model):
+    if is_language_model(model, context):
         from taut.language.translation import translate
 
         translated = translate(model, context, check(**options)).model
         return translated._build_if_runnable() if named_compiler else translated
-    if context is not None:
-        raise OptionError(f"--context is for language models, and {model} is not one. Bound sizes with --dim.")
     return api.compile(model, **options) if named_compiler else api.translate(model, check(**options))
-
-
-def _is_language_model(model: str) -> bool:
-    """What may be a mistyped path is not sent to the hub."""
-    path = Path(model)
-    if path.is_file():
-        from taut.weights.archive import MAGIC
-
-        with path.open("rb") as file:
-            return file.read(len(MAGIC)) == MAGIC
-    if path.exists():
-        return (path / "config.json").exists()
-    is_file_name = any(path.suffix.lower() == known.suffix for known in FORMATS)
-    return len(path.parts) == 2 and not is_file_name and not path.parent.exists()

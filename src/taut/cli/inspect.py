@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from taut.cli import report
-from taut.cli.model_options import Keywords, ModelPath, with_model_options
+from taut.cli.generate import Context
+from taut.cli.model_options import AnyModel, Keywords, is_language_model, with_model_options
 from taut.errors import TautError
 
 if TYPE_CHECKING:
@@ -13,13 +14,16 @@ if TYPE_CHECKING:
 
 
 @with_model_options
-def inspect(model: ModelPath, options: Keywords, html: report.Html = None, as_json: report.AsJson = False) -> None:
+def inspect(
+    model: AnyModel,
+    options: Keywords,
+    context: Context = None,
+    html: report.Html = None,
+    as_json: report.AsJson = False,
+) -> None:
     """Show a model's inputs and outputs, what is unsupported, and each layer's work, weights and memory."""
-    from taut import inspection
-    from taut.options import check
-
-    with report.working(f"Inspecting {model.name}"):
-        found = inspection.inspect(model, check(**options))
+    with report.working(f"Inspecting {Path(model).name}"):
+        found = _inspect(model, context, options)
         trade = {
             compress: asdict(taken)
             | {
@@ -33,7 +37,7 @@ def inspect(model: ModelPath, options: Keywords, html: report.Html = None, as_js
     if html:
         from taut.cli import page
 
-        page.write(html, model, found)
+        page.write(html, Path(model), found)
     if as_json:
         on_board = {part: chosen[part] for part in ("flash", "ram", "stack")} | {"compress": trade} if chosen else {}
         report.print_json(_as_json(found) | on_board)
@@ -42,7 +46,18 @@ def inspect(model: ModelPath, options: Keywords, html: report.Html = None, as_js
         _print_trade(trade)
 
 
-def _instructions(model: Path, options: Keywords) -> int | None:
+def _inspect(model: str, context: int | None, options: Keywords) -> "Inspection":
+    from taut import inspection
+    from taut.options import check
+
+    if is_language_model(model, context):
+        from taut.language.inspection import inspect as inspect_language_model
+
+        return inspect_language_model(model, context, check(**options))
+    return inspection.inspect(model, check(**options))
+
+
+def _instructions(model: str, options: Keywords) -> int | None:
     """Of one call on random inputs, if the tools to run it are here and the board holds it."""
     import numpy as np
 

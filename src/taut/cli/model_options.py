@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from taut import file_kinds
 from taut.errors import OptionError, TautError
+from taut.frontends.formats import FORMATS
 
 if TYPE_CHECKING:
     from taut.model import Model
@@ -18,6 +20,8 @@ T = TypeVar("T")
 Keywords = dict[str, Any]
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .onnx, .tflite or .pt2 file.", show_default=False)]
+_ANY_MODEL = "A .onnx, .tflite or .pt2 file, or a language model's folder or name on the hub."
+AnyModel = Annotated[str, typer.Argument(metavar="MODEL", help=_ANY_MODEL, show_default=False)]
 ModelOrExport = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A model's file, or a folder that taut exported.", show_default=False)
 ]
@@ -106,6 +110,22 @@ def open_model(path: Path, options: Keywords) -> "Model":
     if settled := sorted(options.keys() - {"threads", "cc", "cflags"}):
         raise OptionError(f"{path} is already compiled, so {', '.join(settled)} cannot change. Name the model's file.")
     return api.load(path, **options)
+
+
+def is_language_model(model: str, context: int | None) -> bool:
+    """What may be a mistyped path is not sent to the hub."""
+    path = Path(model)
+    if path.is_file():
+        with path.open("rb") as file:
+            found = file.read(8) in file_kinds.CHECKPOINT.starts
+    elif path.exists():
+        found = (path / "config.json").exists()
+    else:
+        is_file_name = any(path.suffix.lower() == known.suffix for known in FORMATS)
+        found = len(path.parts) == 2 and not is_file_name and not path.parent.exists()
+    if context is not None and not found:
+        raise OptionError(f"--context is for language models, and {model} is not one. Bound sizes with --dim.")
+    return found
 
 
 def _pairs(flag: str, items: list[str] | None, parse: Callable[[str], T], example: str) -> dict[str, T] | None:

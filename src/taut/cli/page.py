@@ -28,7 +28,7 @@ _LEGEND = {
 
 
 def write(path: Path, model: Path, found: Inspection, profile: Profile | None = None) -> None:
-    if path.exists() and path.samefile(model):
+    if path.exists() and model.exists() and path.samefile(model):
         raise OptionError(f"{path} is the model itself. Choose another name for the page.")
     text = _environment().get_template("page.html.j2").render(_facts(model.name, found, profile))
     with replacing(path) as file:

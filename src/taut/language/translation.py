@@ -23,8 +23,10 @@ class Translation:
     model: ClosedModel
 
 
-def translate(name_or_folder: str | os.PathLike[str], context: int | None, options: Options) -> Translation:
-    """On a hit in the cache, the checkpoint's weights are not opened. The C is built when the model first runs."""
+def describe(
+    name_or_folder: str | os.PathLike[str], context: int | None, options: Options
+) -> tuple[hub.Decoder, Options]:
+    """The decoder, and the options with its name in them."""
     if not isinstance(name_or_folder, str | os.PathLike):
         raise OptionError(f"a language model is a hub name or a folder, not a {type(name_or_folder).__name__}.")
     if options.calibration is not None:
@@ -32,12 +34,15 @@ def translate(name_or_folder: str | os.PathLike[str], context: int | None, optio
     if unfit := [name for name in ("shapes", "dims", "constants", "state") if getattr(options, name)]:
         raise OptionError(f"a language model takes no {' or '.join(unfit)}. Its one size to choose is the context.")
     checkpoint = hub.Checkpoint(hub.locate(name_or_folder, cache.directory() / "hub"))
-    decoder, stop_tokens = hub.describe(checkpoint, context), _stop_tokens(checkpoint)
     given = Path(name_or_folder).absolute()
-    options = replace(
-        options, name=options.name or naming.from_file_name(given.stem if given.is_file() else given.name)
-    )
+    name = options.name or naming.from_file_name(given.stem if given.is_file() else given.name)
+    return hub.describe(checkpoint, context), replace(options, name=name)
 
+
+def translate(name_or_folder: str | os.PathLike[str], context: int | None, options: Options) -> Translation:
+    """On a hit in the cache, the checkpoint's weights are not opened. The C is built when the model first runs."""
+    decoder, options = describe(name_or_folder, context, options)
+    checkpoint, stop_tokens = decoder.checkpoint, _stop_tokens(decoder.checkpoint)
     built = False
 
     def build() -> ir.Module:

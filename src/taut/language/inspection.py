@@ -1,0 +1,12 @@
+"""What each layer of a language model costs."""
+
+import os
+
+from taut import inspection
+from taut.language.translation import describe
+from taut.options import Options
+
+
+def inspect(name_or_folder: str | os.PathLike[str], context: int | None, options: Options) -> inspection.Inspection:
+    decoder, options = describe(name_or_folder, context, options)
+    return inspection.with_costs(inspection.Inspection((), ()), decoder.build, options, link_weights=False)
