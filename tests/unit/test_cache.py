@@ -79,8 +79,9 @@ def test_a_damaged_file_is_made_again(path, empty_cache, kind):
     assert victim.read_bytes() == whole
 
 
-def test_a_cache_that_cannot_be_written_only_costs_time(path, monkeypatch):
-    monkeypatch.setenv("TAUT_CACHE_DIR", str(path / "under a file"))
+@pytest.mark.parametrize("place", ["{}/under a file", "~a-user-with-no-home/cache"])
+def test_a_cache_that_cannot_be_written_only_costs_time(path, monkeypatch, place):
+    monkeypatch.setenv("TAUT_CACHE_DIR", place.format(path))
     assert_dense_is_right(taut.compile(path, **OPTIONS))
 
 

@@ -103,3 +103,10 @@ def test_a_path_is_not_sent_to_the_hub(hub, tmp_path):
     with pytest.raises(ModelError, match="neither a checkpoint's folder nor a hub name"):
         locate(str(tmp_path / "absent"), tmp_path)
     assert not hub.requests
+
+
+def test_a_cache_that_is_damaged_or_cannot_be_written_only_costs_time(hub, tmp_path):
+    folder = locate("team/tiny", tmp_path / "receipts")
+    (receipt,) = (tmp_path / "receipts").iterdir()
+    receipt.write_bytes(b"\xff\0")
+    assert locate("team/tiny", tmp_path / "receipts") == locate("team/tiny", receipt / "under a file") == folder

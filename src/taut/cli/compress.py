@@ -34,7 +34,7 @@ def compress(
     if output:
         require_different(source, output)
     started = time.perf_counter()
-    if source.suffix == ".npy":
+    if source.suffix.lower() == ".npy":
         summary = _compress_matrix(source, output, export, target, name)
     elif export:
         raise OptionError(f"--export takes one matrix in a .npy file. For {source}, pass -o FILE.")
@@ -54,18 +54,15 @@ def require_different(source: Path, output: Path) -> None:
 def _compress_matrix(
     source: Path, output: Path | None, folder: Path | None, target: str, name: str | None
 ) -> "Summary":
-    from taut.cli import tensor_files
+    from taut import numpy_files
     from taut.emit import naming
-    from taut.ir.dtypes import BF16
     from taut.matrix import export, stored
     from taut.weights.checkpoints import Summary, entropy_bits
 
     if not output and not folder:
         raise OptionError("say where the matrix goes, with -o FILE or --export DIR.")
     with report.working(f"Compressing {source.name}"):
-        weights = tensor_files.read(source)[""]
-        if weights.dtype == "V2":  # how np.save writes bfloat16
-            weights = weights.view(BF16)
+        weights = numpy_files.read_one(source)
         matrix = stored.compress(weights)
         if folder:
             export.write(matrix, weights, folder, naming.check(name or naming.from_file_name(source.stem)), target)

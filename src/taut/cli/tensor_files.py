@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from taut import outputs
+from taut import file_kinds, numpy_files, outputs
 from taut.errors import InputError, OptionError
 
 
@@ -16,19 +16,7 @@ def read(path: Path) -> dict[str, np.ndarray]:
     """By name. A tensor that the file does not name is under ""."""
     if path.suffix not in (".npy", ".npz", ".pb"):
         raise InputError(f"{path} is not a .npy, .npz or .pb file.")
-    try:
-        if path.suffix == ".pb":
-            return _read_tensor_proto(path)
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {"": loaded}
-        with loaded:
-            return dict(loaded)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
-    except Exception as error:  # each of the decoders has errors of its own
-        reason = "it is damaged, or holds pickled objects" if "pickle" in str(error) else error
-        raise InputError(f"cannot read {path} as a {path.suffix} file: {reason}.") from None
+    return _read_tensor_proto(path) if path.suffix == ".pb" else numpy_files.read(path)
 
 
 def gather(arguments: Sequence[str], names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -94,7 +82,13 @@ def _for_numpy(array: np.ndarray) -> np.ndarray:
 def _read_tensor_proto(path: Path) -> dict[str, np.ndarray]:
     import onnx
 
-    tensor = onnx.load_tensor(path)
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise ValueError("its data is in another file")
-    return {tensor.name: onnx.numpy_helper.to_array(tensor)}
+    try:
+        tensor = onnx.load_tensor(path)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise ValueError("its data is in another file")
+        return {tensor.name: onnx.numpy_helper.to_array(tensor)}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except Exception as error:  # protobuf and onnx have errors of their own
+        mistake = file_kinds.mistaken(path, "an ONNX tensor") or f"not a whole ONNX tensor: {error}."
+        raise InputError(f"{path} is {mistake}") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from taut import file_kinds
 from taut.errors import ModelError
 from taut.memory import ALIGNMENT, allocate
 
@@ -46,6 +47,8 @@ def read(path: Path, size: int, checksum: int) -> Weights:
     try:
         with path.open("rb") as file:
             if (found := path.stat().st_size) != size or size <= HEADER_BYTES:
+                if mistake := file_kinds.mistaken(path, "the weights"):
+                    raise ModelError(f"{path} is {mistake}")
                 raise refuse(f"the weights file has {found:,} bytes, not {size:,}")
             weights = Weights(allocate(size), checksum)
             file.readinto(weights.image.data)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from zipfile import BadZipFile
 
+import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16
 import numpy as np
 
+from taut import file_kinds, numpy_files
 from taut.errors import InputError, OptionError
 from taut.limbs import wav
 from taut.limbs.planes import Limbs, merge, split, split_bytes
@@ -20,16 +21,18 @@ def split_file(source: Path, output: Path, count: int | None, dtype: str, axis: 
     if output.suffix.lower() != ".npz":
         raise OptionError(f"cannot write {output}: the name must end in .npz.")
     around = {}
-    with _reading(source):
-        with source.open("rb") as file:
-            is_array = file.read(6) == b"\x93NUMPY"
-        if is_array or source.suffix.lower() == ".npy":
-            x = np.load(source, allow_pickle=False)
-            width = x.itemsize
-        else:
+    with _reading(source), source.open("rb") as file:
+        is_array = file.read(6) in file_kinds.NUMPY.starts
+    if is_array or source.suffix.lower() == ".npy":
+        x = numpy_files.read_one(source)
+        width = x.itemsize
+    else:
+        if mistake := file_kinds.mistaken(source, "a WAV file"):
+            raise InputError(f"{source} is {mistake}")
+        with _reading(source):
             sound, encoding = wav.parse(source.read_bytes())
-            x, width = sound.samples, encoding.sample_bytes
-            around = {"wav_head": np.frombuffer(sound.head, np.uint8), "wav_tail": np.frombuffer(sound.tail, np.uint8)}
+        x, width = sound.samples, encoding.sample_bytes
+        around = {"wav_head": np.frombuffer(sound.head, np.uint8), "wav_tail": np.frombuffer(sound.tail, np.uint8)}
     try:
         limbs = split_bytes(x, dtype) if raw else split(x, width if count is None else count, dtype, axis=axis)
     except InputError as error:
@@ -44,8 +47,9 @@ def merge_file(source: Path, output: Path) -> np.ndarray:
     suffix = output.suffix.lower()
     if suffix not in (".npy", ".wav"):
         raise OptionError(f"cannot write {output}: the name must end in .npy or .wav.")
+    stored = numpy_files.read(source)
     with _reading(source):
-        stored = _read_archive(source)
+        _require_ours(stored)
         limbs = Limbs(stored["planes"], str(stored["dtype"]), stored["exponent"], bool(stored["raw"]))
         merged = merge(limbs)
         sound = _as_wav(merged, stored) if suffix == ".wav" else None
@@ -57,14 +61,11 @@ def merge_file(source: Path, output: Path) -> np.ndarray:
     return merged
 
 
-def _read_archive(source: Path) -> dict[str, np.ndarray]:
-    archive = np.load(source, allow_pickle=False)
-    if isinstance(archive, np.ndarray) or not {"format", "planes", "dtype", "exponent", "raw"} <= set(archive):
+def _require_ours(stored: dict[str, np.ndarray]) -> None:
+    if not {"format", "planes", "dtype", "exponent", "raw"} <= set(stored):
         raise InputError("`taut limbs split` did not write it")
-    with archive:
-        if archive["format"] != FORMAT:
-            raise InputError(f"it has format {archive['format']}, and this taut reads {FORMAT}. Upgrade taut")
-        return dict(archive)
+    if stored["format"] != FORMAT:
+        raise InputError(f"it has format {stored['format']}, and this taut reads {FORMAT}. Upgrade taut")
 
 
 def _as_wav(samples: np.ndarray, stored: dict[str, np.ndarray]) -> bytes:
@@ -82,6 +83,5 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, EOFError, KeyError, BadZipFile) as error:
-        reason = "it is not a NumPy file, or holds pickled objects" if "pickle" in str(error) else str(error)
-        raise InputError(f"cannot read {path}: {reason.rstrip('.')}.") from None
+    except (ValueError, KeyError) as error:
+        raise InputError(f"cannot read {path}: {str(error).rstrip('.')}.") from None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from taut import outputs
+from taut import file_kinds, outputs
 from taut.errors import InputError, ModelError, OptionError
 from taut.memory import allocate
 from taut.weights import decoder, encoder
@@ -89,6 +89,8 @@ def load_matrix(path: str | os.PathLike[str]) -> Matrix:
             file.readinto(blob.data)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}.") from None
+    if not blob.size and (mistake := file_kinds.mistaken(Path(path), file_kinds.MATRIX.name)):
+        raise ModelError(f"{path} is {mistake}")
     return Matrix(decoder.check(blob, path))
 
 

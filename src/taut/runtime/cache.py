@@ -23,7 +23,10 @@ _OUR_FILE = re.compile(r"[0-9a-f]{16,}\.[\w.]+")
 
 
 def directory() -> Path:
-    return Path(os.environ.get("TAUT_CACHE_DIR") or platformdirs.user_cache_dir("taut")).expanduser().absolute()
+    try:
+        return Path(os.environ.get("TAUT_CACHE_DIR") or platformdirs.user_cache_dir("taut")).expanduser().absolute()
+    except RuntimeError:  # the user has no home, as in some containers, so nothing is kept
+        return Path(os.devnull, "taut")
 
 
 def digest(data: bytes | memoryview) -> str:

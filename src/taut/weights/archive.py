@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from taut import file_kinds
 from taut.errors import ModelError, UnsupportedError
 from taut.memory import allocate
 from taut.weights import decoder
@@ -112,7 +113,8 @@ class Archive(Mapping[str, np.ndarray]):
                 size = os.fstat(file.fileno()).st_size
                 magic, version = START.unpack(file.read(START.size).ljust(START.size))
                 if magic != MAGIC:
-                    raise ModelError(f"{self.path} is not a checkpoint that `taut compress` wrote.")
+                    wanted = file_kinds.CHECKPOINT.name
+                    raise ModelError(f"{self.path} is {file_kinds.mistaken(self.path, wanted) or f'not {wanted}.'}")
                 if size < START.size + TRAILER.size:
                     raise self._damaged("it is truncated")
                 if version != VERSION:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from taut import file_kinds
 from taut.errors import ModelError
 from taut.ir import dtypes
 
@@ -37,14 +38,14 @@ def read_places(path: Path) -> dict[str, Place]:
     """By name, in the order in which they lie."""
     size = path.stat().st_size
     with path.open("rb") as file:
-        if (start := file.read(8)) == b"version ":
-            raise ModelError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
         try:
-            if (length := int.from_bytes(start, "little")) > min(_LARGEST_HEADER, size - 8):
+            if (length := int.from_bytes(file.read(8), "little")) > min(_LARGEST_HEADER, size - 8):
                 raise ValueError("its header runs past its end")
             return _places(json.loads(file.read(length)), 8 + length, size)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise ModelError(f"{path} is truncated or is no safetensors file: {error}. Download it again.") from None
+            damaged = f"truncated or is no safetensors file: {error}. Download it again."
+            mistake = file_kinds.mistaken(path, "a safetensors file", file_kinds.SAFETENSORS)
+            raise ModelError(f"{path} is {mistake or damaged}") from None
 
 
 def _places(header: dict[str, Any], start: int, size: int) -> dict[str, Place]:

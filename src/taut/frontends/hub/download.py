@@ -1,11 +1,13 @@
 """Finding a checkpoint's folder. The hub is asked only for a model that has not been fetched before."""
 
+import contextlib
 import hashlib
 import os
 import re
 from pathlib import Path
 
-from taut.errors import ModelError
+from taut.errors import ModelError, OptionError
+from taut.outputs import replacing
 
 _NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _WANTED = re.compile(
@@ -27,10 +29,11 @@ def locate(name_or_folder: str | os.PathLike[str], receipts: Path) -> Path:
     if not isinstance(name_or_folder, str) or not _NAME.fullmatch(name):
         raise ModelError(f"'{name}' is neither a checkpoint's folder nor a hub name such as openai-community/gpt2")
     cached = _cached_folder(name)
-    if cached and (receipt := _receipt(receipts, cached)).exists():
-        files = receipt.read_text().split()
-        if files and all((cached / file).exists() for file in files):
-            return cached
+    if cached:
+        with contextlib.suppress(OSError, ValueError):  # the receipt is absent or damaged
+            files = _receipt(receipts, cached).read_text().split()
+            if files and all((cached / file).exists() for file in files):
+                return cached
     return _download(name, cached, receipts)
 
 
@@ -66,10 +69,10 @@ def _download(name: str, cached: Path | None, receipts: Path) -> Path:
         (folder,) = {Path(hf_hub_download(name, file)).parent for file in files}
     except Exception as error:
         raise _explain(name, error) from None
-    receipts.mkdir(parents=True, exist_ok=True)
-    draft = _receipt(receipts, folder).with_suffix(f".{os.getpid()}")
-    draft.write_text("\n".join(files))
-    draft.replace(_receipt(receipts, folder))
+    with contextlib.suppress(OSError, OptionError):  # a cache that is full or read-only only costs time
+        receipts.mkdir(parents=True, exist_ok=True)
+        with replacing(_receipt(receipts, folder)) as file:
+            file.write("\n".join(files).encode())
     return folder
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from taut import file_kinds
 from taut.errors import ModelError, UnsupportedError
 from taut.weights.archive import Archive
 from taut.weights.safetensors_layout import DTYPES, read_places
@@ -24,9 +25,12 @@ class Folder:
 
     def read(self, name: str) -> bytes:
         try:
-            return (self.path / name).read_bytes()
+            content = (self.path / name).read_bytes()
         except OSError as error:
             raise ModelError(f"cannot read {self.path / name}: {error.strerror}") from None
+        if content.startswith(file_kinds.LFS_POINTER.starts):
+            raise ModelError(f"{self.path / name} is {file_kinds.mistaken(self.path / name, 'the file itself')}")
+        return content
 
     def read_json(self, name: str) -> dict[str, Any]:
         """A file that is absent counts as empty."""

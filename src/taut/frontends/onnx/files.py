@@ -8,30 +8,16 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from taut import file_kinds
 from taut.errors import LimitError, ModelError
 
-_LFS = b"version https://git-lfs"
-_LFS_ADVICE = "a Git LFS pointer, not the data that it stands for. Fetch that with `git lfs pull`."
-_OTHER_FORMATS = (
-    (0, _LFS, _LFS_ADVICE),
-    (0, b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint, not an ONNX model. Export it to ONNX first."),
-    (0, b"\x80", "a Python pickle, which taut never loads. Export the model to ONNX first."),
-    (0, b"\x1f\x8b", "compressed with gzip. Unpack it first."),
-    (0, b"<", "a web page or XML, not an ONNX model. Download the raw file."),
-    (0, b"GGUF", "a GGUF file, not an ONNX model."),
-    (0, b"\x89HDF", "an HDF5 file, such as a Keras model. Export it to ONNX first."),
-    (4, b"TFL3", "a TFLite model. Give it the suffix .tflite."),
-    (4, b"ORTM", "in ONNX Runtime's own format. Use the .onnx file that it was made from."),
-)
 _LARGEST_PROTOBUF = 2**31 - 1
 
 
 def load_model(path: Path) -> onnx.ModelProto:
     content = _map(path, "the file")
-    if not content.size:
-        raise ModelError("the file is empty. Download or export it again.")
     if content.size > _LARGEST_PROTOBUF:
-        raise ModelError("the file is over 2 GiB, which ONNX does not allow. Save the weights as external data.")
+        raise _refusal(path, "over 2 GiB, which ONNX does not allow. Save the weights as external data.")
     model = onnx.ModelProto()
     try:
         model.ParseFromString(content.data)
@@ -41,10 +27,11 @@ def load_model(path: Path) -> onnx.ModelProto:
         model.Clear()
     if model.HasField("graph"):
         return model
-    for offset, magic, description in _OTHER_FORMATS:
-        if content[offset : offset + len(magic)].tobytes() == magic:
-            raise ModelError(f"the file is {description}")
-    raise ModelError("the file is truncated or damaged, or is not an ONNX model. Download or export it again.")
+    raise _refusal(path, "truncated or damaged, or is not an ONNX model. Download or export it again.")
+
+
+def _refusal(path: Path, otherwise: str) -> ModelError:
+    return ModelError(f"the file is {file_kinds.mistaken(path, 'an ONNX model') or otherwise}")
 
 
 class ExternalData:
@@ -63,8 +50,8 @@ class ExternalData:
         if path not in self.mapped:
             self.mapped[path] = _map(path, what)
         content = self.mapped[path]
-        if content[: len(_LFS)].tobytes() == _LFS:
-            raise ModelError(f"{what} is {_LFS_ADVICE}")
+        if content[:32].tobytes().startswith(file_kinds.LFS_POINTER.starts):
+            raise ModelError(f"{what} is {file_kinds.mistaken(path, 'the weights')}")
         offset, length = entries.get("offset") or "0", entries.get("length") or str(size)
         if not (offset.isdecimal() and length.isdecimal()) or int(length) != size:
             raise ModelError(f"{what} has offset {offset!r} and length {length!r}, but the tensor takes {size} bytes")

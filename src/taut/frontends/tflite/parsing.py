@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tflite
 
+from taut import file_kinds
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.tflite.structure import OperatorDef, Parameters, Subgraph, TensorDef
 from taut.ir.dtypes import I8, SUPPORTED
@@ -29,10 +30,9 @@ def parse(path: Path) -> list[Subgraph]:
         content = path.read_bytes()
     except OSError as error:
         raise ModelError(f"the file cannot be read: {error.strerror}") from None
-    if content.startswith(b"version https://git-lfs"):
-        raise ModelError("the file is a Git LFS pointer, not the model. Fetch that with `git lfs pull`.")
     if content[4:8] != b"TFL3":
-        raise ModelError(f"the file is {'not a TFLite model' if content else 'empty'}. {_ADVICE}")
+        mistake = file_kinds.mistaken(path, "a TFLite model") or f"not a TFLite model. {_ADVICE}"
+        raise ModelError(f"the file is {mistake}")
     try:
         return _Parser(content).subgraphs()
     except (struct.error, IndexError, TypeError, ValueError, OverflowError):

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from taut import limits
+from taut import file_kinds, limits
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.blame import blame
 from taut.frontends.torch.schema import SCHEMA_VERSION, element_type
@@ -21,10 +21,9 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and
 def read_file(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
         with path.open("rb") as file:
-            if file.read(23) == b"version https://git-lfs":
-                raise ModelError("it is a Git LFS pointer, not the model. Run `git lfs pull`.")
             if not zipfile.is_zipfile(file):
-                raise ModelError(f"it is truncated, or is no .pt2 archive. {_SAVE_AGAIN}")
+                mistake = file_kinds.mistaken(path, "a .pt2 archive", file_kinds.ZIP)
+                raise ModelError(f"it is {mistake or f'truncated, or is no .pt2 archive. {_SAVE_AGAIN}'}")
             return read_stream(file, np.memmap(path, np.uint8, "r").view(np.ndarray))
     except OSError as error:
         raise ModelError(f"cannot read it: {error.strerror}") from None
