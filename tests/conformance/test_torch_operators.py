@@ -200,3 +200,22 @@ def test_a_change_through_what_may_be_a_copy_is_refused():
 
     with pytest.raises(UnsupportedError, match="share memory"):
         build(read(export(function, random(3, 4))))
+
+
+def test_a_change_to_what_einsum_only_transposed_is_refused():
+    def function(x):
+        y = x * 1
+        turned = torch.einsum("ij->ji", y)
+        y.add_(1)
+        return turned
+
+    with pytest.raises(UnsupportedError, match="share memory"):
+        build(read(export(function, random(3, 4))))
+
+
+def test_padding_that_also_cuts_and_factors_that_barely_stretch_agree_with_pytorch():
+    def function(x):
+        padded = [F.pad(x, (-1, 1, -2, 1), mode) for mode in ("reflect", "replicate", "circular")]
+        return padded, [F.interpolate(x, scale_factor=factor) for factor in (1.1, 2.1, (1.1, 30.1))]
+
+    check(function, random(1, 2, 5, 7))

@@ -1,5 +1,6 @@
-"""Lining vectors up with one axis of a tensor."""
+"""Lining vectors up with one axis of a tensor, and checking the axes that a tensor has."""
 
+from taut import ir
 from taut.errors import ModelError
 from taut.ir import Value
 
@@ -12,3 +13,8 @@ def along(vector: Value, axis: int, rank: int) -> Value:
 def require_rank(x: Value, role: str, *ranks: int) -> None:
     if x.rank not in ranks:
         raise ModelError(f"{role} must have rank {' or '.join(map(str, ranks))}, but is {x}")
+
+
+def require_shape(x: Value, role: str, shape: ir.Shape) -> None:
+    for have, want in [(x.rank, len(shape)), *zip(x.shape, shape, strict=False)]:
+        ir.same_size(have, want, f"{role} must have shape {list(shape)}, but is {x}")

@@ -8,6 +8,7 @@ from taut import ir, limits
 from taut.frontends.onnx.registry import Item, NeedsConstantError
 from taut.ir import Dim, Value, dims
 from taut.ir.checks import fresh_symbol
+from taut.nn import arranging
 
 ENDLESS = 2**62  # the count of a loop that only its condition ends
 # Exporters write the largest int32 or int64 for "no bound", which is no use as the size of a result.
@@ -101,7 +102,7 @@ def _unroll(step: Step, count: Value, condition: Value, carried: Sequence[Item],
         condition, carried = result.goes_on, result.carried
         turns.append(result.collected)
     if turns or not collects:
-        return [*carried, *(ir.concat([ir.unsqueeze(x, 0) for x in column], 0) for column in zip(*turns, strict=True))]
+        return [*carried, *(arranging.stack(column, 0) for column in zip(*turns, strict=True))]
     with ir.recording():
         unused = step(0, carried).collected
     return [*carried, *(ir.full((0, *x.shape), 0, x.dtype) for x in unused)]

@@ -9,6 +9,8 @@ import numpy as np
 from taut.errors import ModelError, UnsupportedError
 from taut.ir import Dim, Value
 
+MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own operators
+
 _REQUIRED: Any = object()
 
 

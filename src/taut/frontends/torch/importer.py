@@ -76,6 +76,12 @@ def _evaluate(graph: Graph, call: Call, arguments: list[Any], keywords: dict[str
     if operator.in_place:
         _write_back(operator, arguments[0], results[0])
         return arguments[:1]
+    if operator.aliasing is Aliasing.EACH_OF_A_LIST:
+        listed = next(argument for argument in arguments if isinstance(argument, list))
+        return [
+            Tensor(result, maybe_of=listed[at] if len(listed) == len(results) else None)
+            for at, result in enumerate(results)
+        ]
     if operator.aliasing is Aliasing.NEVER:
         return [Tensor(result) if isinstance(result, Value) else result for result in results]
     return [

@@ -48,6 +48,7 @@ class Aliasing(enum.Enum):
     NEVER = enum.auto()
     ALWAYS = enum.auto()
     UNLESS_COPIED = enum.auto()  # PyTorch copies if it must, by the type and the strides
+    EACH_OF_A_LIST = enum.auto()  # with as many results as a list has tensors, each may be a view of its own
 
 
 @dataclass(frozen=True)

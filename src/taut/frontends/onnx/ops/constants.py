@@ -10,6 +10,7 @@ from taut.frontends.onnx.registry import NeedsConstantError, Node, known_array, 
 from taut.frontends.onnx.tensors import to_dtype
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32, FLOATS, I64
+from taut.nn import arranging
 
 
 @op("Constant")
@@ -68,20 +69,15 @@ def eye_like(node: Node, x: Value) -> Value:
     if x.rank != 2:
         raise ModelError(f"it needs a matrix, not {x}")
     dtype = to_dtype(node.attr("dtype")) if "dtype" in node.attributes else x.dtype
-    return _diagonals(*x.shape).eq(node.attr("k", 0)).cast(dtype)
+    return arranging.diagonals(*x.shape).eq(node.attr("k", 0)).cast(dtype)
 
 
 @op("Trilu", keeps_halves=True)
 def trilu(node: Node, x: Value, k: Value | None = None) -> Value:
     if x.rank < 2:
         raise ModelError(f"it needs matrices, not {x}")
-    diagonals, limit = _diagonals(*x.shape[-2:]), 0 if k is None else k.reshape(())
+    diagonals, limit = arranging.diagonals(*x.shape[-2:]), 0 if k is None else k.reshape(())
     return ir.where(diagonals >= limit if node.attr("upper", 1) else diagonals <= limit, x, 0)
-
-
-def _diagonals(rows: Dim, columns: Dim) -> Value:
-    """How far above the main diagonal each element is."""
-    return ir.iota(columns) - ir.unsqueeze(ir.iota(rows), 1)
 
 
 @op("OneHot", keeps_halves=True)

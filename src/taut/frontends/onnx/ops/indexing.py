@@ -10,6 +10,7 @@ from taut.errors import ModelError
 from taut.frontends.onnx.registry import Node, op
 from taut.ir import Value, dims
 from taut.ir.dtypes import F64, FLOATS, I64, U64
+from taut.nn.axes import along, require_shape
 
 
 @op("Gather", keeps_halves=True)
@@ -39,7 +40,7 @@ def gather_elements(node: Node, x: Value, indices: Value) -> Value:
 @op("Scatter", "ScatterElements", keeps_halves=True)
 def scatter_elements(node: Node, x: Value, indices: Value, updates: Value) -> Value:
     axis = _element_axis(node, x, indices)
-    _require_shape(updates, indices.shape)
+    require_shape(updates, "updates", indices.shape)
     # Where the indices cover only the start of another axis, they need coordinates on it too.
     partial = [other for other in range(x.rank) if other != axis and indices.shape[other] != x.shape[other]]
     coordinates = [_positions(indices.shape, other) for other in partial]
@@ -69,7 +70,7 @@ def gather_nd(node: Node, x: Value, indices: Value) -> Value:
 def scatter_nd(node: Node, x: Value, indices: Value, updates: Value) -> Value:
     coordinates = _coordinates(x, indices, 0)
     depth, count = len(coordinates), dims.product(indices.shape[:-1])
-    _require_shape(updates, (*indices.shape[:-1], *x.shape[depth:]))
+    require_shape(updates, "updates", (*indices.shape[:-1], *x.shape[depth:]))
     if node.attr("reduction", "none") == "none" and updates.dtype == x.dtype and (box := _as_box(indices)):
         corner, extent = box
         return ir.update(x, updates.reshape((*extent, *x.shape[depth:])), (*corner, *(0,) * (x.rank - depth)))
@@ -130,7 +131,7 @@ def tensor_scatter(node: Node, cache: Value, patch: Value, starts: Value | None 
     axis, mode = ir.normal_axis(node.attr("axis", -2), cache.rank), node.attr("mode", "linear")
     if axis == 0 or mode not in ("linear", "circular") or (patch.dtype, patch.rank) != (cache.dtype, cache.rank):
         raise ModelError(f"it cannot write {patch} into axis {axis} of {cache} in mode {mode!r}")
-    _require_shape(patch, (*cache.shape[:axis], patch.shape[axis], *cache.shape[axis + 1 :]))
+    require_shape(patch, "update", (*cache.shape[:axis], patch.shape[axis], *cache.shape[axis + 1 :]))
     if starts is None:
         return ir.update(cache, patch, [0] * cache.rank)
     places = starts.reshape((cache.shape[0], *(1,) * (cache.rank - 1))) + _positions(patch.shape, axis)
@@ -151,10 +152,4 @@ def reverse_sequence(node: Node, x: Value, lengths: Value) -> Value:
 
 def _positions(shape: ir.Shape, axis: int) -> Value:
     """0, 1, ... along `axis`, ready to broadcast to `shape`."""
-    return ir.iota(shape[axis]).reshape([dim if other == axis else 1 for other, dim in enumerate(shape)])
-
-
-def _require_shape(updates: Value, shape: ir.Shape) -> None:
-    what = f"its updates are {updates}, but must have the shape {list(shape)}"
-    for have, want in [(updates.rank, len(shape)), *zip(updates.shape, shape, strict=False)]:
-        ir.same_size(have, want, what)
+    return along(ir.iota(shape[axis]), axis, len(shape))

@@ -1,22 +1,20 @@
 """The attention operators that ONNX Runtime's transformer optimiser leaves."""
 
-import itertools
 from collections.abc import Sequence
 
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.onnx.ops.attention import head_scale
-from taut.frontends.onnx.registry import Node, op
+from taut.frontends.onnx.ops.options import refuse
+from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Dim, Value
 from taut.ir.dtypes import F32
-from taut.nn import rotary
+from taut.nn import arranging, rotary
 from taut.nn.axes import along, require_rank
 from taut.nn.heads import join_heads, split_heads
 
-DOMAIN = "com.microsoft"
 
-
-@op("Attention", domain=DOMAIN)
+@op("Attention", domain=MICROSOFT)
 def attention(
     node: Node,
     x: Value,
@@ -34,17 +32,17 @@ def attend_to_projection(
     node: Node, projected: Value, mask: Value | None, past: Value | None, score_bias: Value | None
 ) -> Sequence[Value]:
     """Attention's outputs, from the queries, keys and values side by side."""
-    _refuse(do_rotary=node.attr("do_rotary", 0), past_present_share_buffer=node.attr("past_present_share_buffer", 0))
+    refuse(do_rotary=node.attr("do_rotary", 0), past_present_share_buffer=node.attr("past_present_share_buffer", 0))
     widths = node.attr("qkv_hidden_sizes", None) or [projected.shape[-1] // 3] * 3
     q, k, v = (split_heads(part, node.attr("num_heads")) for part in _cut(projected, widths))
     if past is not None:
         require_rank(past, "past", 5)
         k, v = (ir.concat([ir.take(past, ir.constant(place), 0), new], 2) for place, new in enumerate((k, v)))
     result = _attend(node, q, k, v, past.shape[3] if past else 0, mask, score_bias)
-    return [result, ir.concat([ir.unsqueeze(k, 0), ir.unsqueeze(v, 0)], 0)] if node.output_count > 1 else [result]
+    return [result, arranging.stack([k, v], 0)] if node.output_count > 1 else [result]
 
 
-@op("MultiHeadAttention", domain=DOMAIN)
+@op("MultiHeadAttention", domain=MICROSOFT)
 def multi_head_attention(
     node: Node,
     q: Value,
@@ -58,7 +56,7 @@ def multi_head_attention(
     past_length: Value | None = None,
     indirection: Value | None = None,
 ) -> Sequence[Value]:
-    _refuse(past_sequence_length=past_length, cache_indirection=indirection, qk=node.output_count > 3)
+    refuse(past_sequence_length=past_length, cache_indirection=indirection, qk=node.output_count > 3)
     if k is None:
         q, k, v = _unpacked(q, 3)
     elif v is None:
@@ -76,9 +74,9 @@ def multi_head_attention(
     return _attend(node, q, k, v, past_k.shape[2] if past_k else 0, mask, score_bias), k, v
 
 
-@op("RotaryEmbedding", domain=DOMAIN)
+@op("RotaryEmbedding", domain=MICROSOFT)
 def rotary_embedding(node: Node, x: Value, positions: Value, cos: Value, sin: Value) -> Value:
-    _refuse(is_packed_batching=node.attr("is_packed_batching", 0), scale=node.attr("scale", 1.0) != 1)
+    refuse(is_packed_batching=node.attr("is_packed_batching", 0), scale=node.attr("scale", 1.0) != 1)
     require_rank(x, "its input", 3, 4)
     require_rank(cos, "cos_cache", 2)
     width = node.attr("rotary_embedding_dim", 0) or 2 * cos.shape[1]
@@ -122,13 +120,9 @@ def _visible(mask: Value, batch: Dim, keys: Dim) -> Value:
 
 def _cut(x: Value, widths: Sequence[Dim]) -> list[Value]:
     """Into the parts for queries, keys and values."""
-    what = f"cannot cut {x} into queries, keys and values of widths {list(widths)}"
     if len(widths) != 3:
-        raise ModelError(what)
-    ir.same_size(sum(widths), x.shape[-1], what)
-    return [
-        ir.narrow(x, -1, end - width, width) for width, end in zip(widths, itertools.accumulate(widths), strict=True)
-    ]
+        raise ModelError(f"cannot cut {x} into queries, keys and values of widths {list(widths)}")
+    return arranging.split(x, -1, widths)
 
 
 def _unpacked(packed: Value, count: int) -> list[Value]:
@@ -137,8 +131,3 @@ def _unpacked(packed: Value, count: int) -> list[Value]:
         raise ModelError(f"{packed} does not hold {count} packed tensors")
     batch, length, heads, _, depth = packed.shape
     return [ir.narrow(packed, 3, place, 1).reshape((batch, length, heads * depth)) for place in range(count)]
-
-
-def _refuse(**options: object) -> None:
-    if used := [name for name, given in options.items() if given]:
-        raise UnsupportedError(f"{' and '.join(used)} cannot be compiled. Export the model without that option.")

@@ -7,28 +7,27 @@ from taut.errors import ModelError
 from taut.frontends.onnx.ops.convolution import conv
 from taut.frontends.onnx.ops.named_activations import named_activation
 from taut.frontends.onnx.ops.products import gemm
-from taut.frontends.onnx.registry import Node, op
+from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Value
 from taut.ir.dtypes import F32, I32
 from taut.nn import activations, norms
 from taut.nn.axes import require_rank
 
-DOMAIN = "com.microsoft"
 EPSILON = 1e-12
 
 
-@op("Gelu", "BiasGelu", "FastGelu", domain=DOMAIN)
+@op("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
 def gelu(node: Node, x: Value, bias: Value | None = None) -> Value:
     return activations.gelu(x + bias if bias else x, approximate=node.op_type == "FastGelu")
 
 
-@op("QuickGelu", domain=DOMAIN)
+@op("QuickGelu", domain=MICROSOFT)
 def quick_gelu(node: Node, x: Value) -> Value:
     alpha = node.attr("alpha", 1.702)
     return activations.silu(x) if alpha == 1 else x * ir.apply("sigmoid", x * alpha)
 
 
-@op("FusedConv", domain=DOMAIN)
+@op("FusedConv", domain=MICROSOFT)
 def fused_conv(node: Node, x: Value, w: Value, bias: Value | None = None, residual: Value | None = None) -> Value:
     result = conv(node, x, w, bias)
     if residual is not None:
@@ -42,7 +41,7 @@ def fused_conv(node: Node, x: Value, w: Value, bias: Value | None = None, residu
     return named_activation(name, alpha=supply, beta=supply)(result) if name else result
 
 
-@op("FusedGemm", domain=DOMAIN)
+@op("FusedGemm", domain=MICROSOFT)
 def fused_gemm(node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
     result, name = gemm(node, a, b, c), node.attr("activation", "")
     given = [key for key in ("alpha", "beta", "gamma") if f"activation_{key}" in node.attributes]
@@ -50,7 +49,7 @@ def fused_gemm(node: Node, a: Value, b: Value, c: Value | None = None) -> Value:
     return named_activation(name, **supplies)(result) if name else result
 
 
-@op("FusedMatMul", domain=DOMAIN)
+@op("FusedMatMul", domain=MICROSOFT)
 def fused_matmul(node: Node, a: Value, b: Value) -> Value:
     def arranged(x: Value, side: str) -> Value:
         if node.attr(f"transBatch{side}", 0):
@@ -61,7 +60,7 @@ def fused_matmul(node: Node, a: Value, b: Value) -> Value:
     return product if alpha == 1 else product * alpha
 
 
-@op("SkipLayerNormalization", domain=DOMAIN)
+@op("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_norm(
     node: Node, x: Value, skip: Value, scale: Value, shift: Value | None = None, bias: Value | None = None
 ) -> Sequence[Value]:
@@ -71,14 +70,14 @@ def skip_layer_norm(
     return norms.affine(centred * factor, scale, shift), mean.cast(F32), factor.cast(F32), total
 
 
-@op("SkipSimplifiedLayerNormalization", domain=DOMAIN)
+@op("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_rms_norm(node: Node, x: Value, skip: Value, scale: Value, bias: Value | None = None) -> Sequence[Value]:
     total = _residual_sum(x, skip, bias)
     factor = norms.inverse_root(norms.mean(total * total, [-1]), node.attr("epsilon", EPSILON))
     return norms.affine(total * factor, scale, None), ir.full(factor.shape, 0, F32), factor.cast(F32), total
 
 
-@op("EmbedLayerNormalization", domain=DOMAIN)
+@op("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_norm(
     node: Node,
     tokens: Value,

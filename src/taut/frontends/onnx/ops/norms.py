@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from taut import ir
 from taut.errors import UnsupportedError
-from taut.frontends.onnx.registry import Node, op
+from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Value, dims
 from taut.ir.dtypes import F32
 from taut.nn import norms, pooling
@@ -43,7 +43,7 @@ def layer_norm(node: Node, x: Value, scale: Value, bias: Value | None = None) ->
 
 # ONNX Runtime's optimiser writes the second name, in the default domain.
 @op("RMSNormalization", "SimplifiedLayerNormalization")
-@op("SimplifiedLayerNormalization", domain="com.microsoft")
+@op("SimplifiedLayerNormalization", domain=MICROSOFT)
 def rms_norm(node: Node, x: Value, scale: Value) -> Sequence[Value]:
     factor = norms.inverse_root(norms.mean(x * x, _trailing_axes(node, x)), node.attr("epsilon", EPSILON))
     return [(x * factor).cast(scale.dtype) * scale, factor.cast(F32)][: node.output_count]

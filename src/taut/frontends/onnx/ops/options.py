@@ -1,4 +1,4 @@
-"""Attributes that pick one of a few named behaviours."""
+"""Attributes that pick one of a few named behaviours, or ask for one that taut lacks."""
 
 from taut.errors import UnsupportedError
 from taut.frontends.onnx.registry import Node
@@ -9,3 +9,8 @@ def choice(node: Node, name: str, default: str, *others: str) -> str:
     if chosen != default and chosen not in others:
         raise UnsupportedError(f"{name}={chosen!r} is not one of {', '.join((default, *others))}")
     return chosen
+
+
+def refuse(**options: object) -> None:
+    if used := [name for name, given in options.items() if given]:
+        raise UnsupportedError(f"{' and '.join(used)} cannot be compiled. Export the model without that option.")

@@ -7,21 +7,17 @@ An operator on quantised tensors is written as its definition: dequantise, compu
 import math
 from collections.abc import Sequence
 
-import numpy as np
-import onnx
-
 from taut import ir, limits
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.onnx import qdq
 from taut.frontends.onnx.ops.sliding import read_sliding
-from taut.frontends.onnx.registry import Node, op
+from taut.frontends.onnx.registry import MICROSOFT, Node, op
+from taut.frontends.onnx.tensors import to_dtype
 from taut.ir import Value, dims, interpreter
-from taut.ir.dtypes import F32, I8, I32, SUPPORTED, U8, DType
+from taut.ir.dtypes import F32, I8, I32, U8, DType
 from taut.nn import block_formats, convolution, integer_products, quantization
 from taut.nn.axes import along
 from taut.nn.quantization import Quantized
-
-MICROSOFT = "com.microsoft"
 
 
 @op("QuantizeLinear")
@@ -163,9 +159,4 @@ def _spread(node: Node, parameter: Value, x: Value) -> Value:
 
 def _type_attribute(node: Node, name: str, default: DType) -> DType:
     code = node.attr(name, 0)
-    if code and code not in onnx.helper.get_all_tensor_dtypes():
-        raise ModelError(f"{name}={code} is no element type")
-    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) if code else default
-    if dtype not in SUPPORTED:
-        raise UnsupportedError(f"tensors of type {dtype} are not supported")
-    return dtype
+    return to_dtype(code) if code else default

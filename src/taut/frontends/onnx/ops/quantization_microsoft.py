@@ -8,7 +8,6 @@ from taut.frontends.onnx import qdq
 from taut.frontends.onnx.ops.microsoft_attention import attend_to_projection
 from taut.frontends.onnx.ops.pooling import average_pool, global_average_pool
 from taut.frontends.onnx.ops.quantization import (
-    MICROSOFT,
     by_row,
     channels_back,
     channels_first,
@@ -16,7 +15,7 @@ from taut.frontends.onnx.ops.quantization import (
     integer_matmul,
 )
 from taut.frontends.onnx.ops.softmax import over_rows
-from taut.frontends.onnx.registry import Node, op
+from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Value
 from taut.ir.dtypes import F32, DType
 from taut.nn import activations

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 from taut import ir
 from taut.errors import UnsupportedError
-from taut.frontends.onnx.ops.options import choice
-from taut.frontends.onnx.ops.quantization import MICROSOFT, dequantized
-from taut.frontends.onnx.registry import Node, op
+from taut.frontends.onnx.ops.quantization import dequantized
+from taut.frontends.onnx.ops.recurrent import reversed_directions
+from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Value
 from taut.nn import recurrent
 from taut.nn.quantization import quantize_dynamically
 
-_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
 
 
@@ -33,7 +32,7 @@ def dynamic_quantize_lstm(
     r_zero: Value,
 ) -> Sequence[Value]:
     """The input is quantised once, and the hidden state at every step. The weights are stored transposed."""
-    reversals = _REVERSED[choice(node, "direction", *_REVERSED)]
+    reversals = reversed_directions(node)
     names = [name.lower() for name in node.attr("activations", [])]
     if names not in ([], _ACTIVATIONS * len(reversals)) or "clip" in node.attributes:
         raise UnsupportedError("only the usual activations are supported, with no clip. Leave this layer in float.")

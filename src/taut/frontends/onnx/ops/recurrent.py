@@ -10,7 +10,7 @@ from taut.frontends.onnx.registry import Node, op
 from taut.ir import Value
 from taut.nn import recurrent
 from taut.nn.activations import clip
-from taut.nn.axes import require_rank
+from taut.nn.axes import require_rank, require_shape
 from taut.nn.recurrent import Activation, Cell, Direction, Weights
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -35,7 +35,7 @@ def recurrent_layer(
     batch_first = node.attr("layout", 0)
     time_first: Callable[[Value], Value] = (lambda t: t.transpose((1, 0, 2))) if batch_first else (lambda t: t)
     x = time_first(x)
-    reversals = _REVERSED[choice(node, "direction", *_REVERSED)]
+    reversals = reversed_directions(node)
     count, batch, size = len(reversals), x.shape[1], node.attr("hidden_size", r.shape[2])
     width = _GATES[node.op_type] * size
     starts = [
@@ -50,7 +50,8 @@ def recurrent_layer(
         ("sequence_lens", lengths, (batch,)),
         *(("the initial state", state, (count, batch, size)) for state in starts),
     ]:
-        _require_shape(tensor, role, shape)
+        if tensor is not None:
+            require_shape(tensor, role, shape)
 
     directions = []
     for place, (reverse, activations) in enumerate(zip(reversals, _activations(node, count), strict=True)):
@@ -63,6 +64,11 @@ def recurrent_layer(
         # The specification is silent on empty sequences. ONNX Runtime gives zeros, not the initial state.
         last = [ir.where(ir.unsqueeze(lengths, 1) > 0, state, 0) for state in last]
     return [ir.move_axis(outputs, 2, 0) if batch_first else outputs, *map(time_first, last)]
+
+
+def reversed_directions(node: Node) -> list[bool]:
+    """For each direction, whether it runs backwards."""
+    return _REVERSED[choice(node, "direction", *_REVERSED)]
 
 
 def _cell(node: Node, weights: Weights, activations: list[Activation], peepholes: Value | None) -> Cell:
@@ -94,10 +100,3 @@ def _clipped(activation: Activation, limit: float) -> Activation:
 
 def _row(x: Value, place: int) -> Value:
     return ir.take(x, ir.constant(place), 0)
-
-
-def _require_shape(x: Value | None, role: str, shape: ir.Shape) -> None:
-    if x is not None:
-        require_rank(x, role, len(shape))
-        for have, want in zip(x.shape, shape, strict=True):
-            ir.same_size(have, want, f"{role} must have shape {list(shape)}, but is {x}")

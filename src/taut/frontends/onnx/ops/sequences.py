@@ -4,10 +4,10 @@ from typing import TypeAlias
 
 from taut import ir, limits
 from taut.errors import ModelError
-from taut.frontends.onnx.ops.slices import split_by
 from taut.frontends.onnx.registry import Item, NeedsConstantError, Node, known_dims, known_ints, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import I64
+from taut.nn import arranging
 
 Tensors: TypeAlias = tuple[Value, ...]
 
@@ -25,7 +25,7 @@ def length(node: Node, sequence: Tensors) -> Value:
 @op("SequenceAt")
 def at(node: Node, sequence: Tensors, position: Value) -> Value:
     if position.data is None and len({(tensor.dtype, tensor.shape) for tensor in sequence}) == 1:
-        return ir.take(stack(sequence, 0), position.reshape(()), 0)
+        return ir.take(arranging.stack(sequence, 0), position.reshape(()), 0)
     return sequence[_index(position, sequence, len(sequence) - 1)]
 
 
@@ -52,7 +52,7 @@ def _index(position: Value | None, sequence: Tensors, last: int) -> int:
 def split_to_sequence(node: Node, x: Value, split: Value | None = None) -> list[Item]:
     axis = ir.normal_axis(node.attr("axis", 0), x.rank)
     if split is not None and split.rank:
-        return [tuple(split_by(x, axis, known_dims(split, "split")))]
+        return [tuple(arranging.split(x, axis, known_dims(split, "split")))]
     total = x.shape[axis]
     chunk: Dim = 1 if split is None else known_dims(split, "split")[0]
     ir.require_at_most(1, chunk, f"it cannot split into parts of {chunk}")
@@ -60,7 +60,7 @@ def split_to_sequence(node: Node, x: Value, split: Value | None = None) -> list[
     if not isinstance(count, int):
         raise NeedsConstantError(ir.sizes(count), "number of parts")
     limits.NODES.check(count, "the split")
-    parts = split_by(x, axis, [dims.minimum(chunk, total - index * chunk) for index in range(count)])
+    parts = arranging.split(x, axis, [dims.minimum(chunk, total - index * chunk) for index in range(count)])
     keeps_axis = split is not None or node.attr("keepdims", 1)
     return [tuple(part if keeps_axis else ir.squeeze(part, axis) for part in parts)]
 
@@ -69,11 +69,7 @@ def split_to_sequence(node: Node, x: Value, split: Value | None = None) -> list[
 def concat_from_sequence(node: Node, sequence: Tensors) -> Value:
     if not sequence:
         raise ModelError("its sequence is empty")
-    return (stack if node.attr("new_axis", 0) else ir.concat)(sequence, node.attr("axis"))
-
-
-def stack(parts: Tensors, axis: int) -> Value:
-    return ir.concat([ir.unsqueeze(part, axis) for part in parts], axis)
+    return (arranging.stack if node.attr("new_axis", 0) else ir.concat)(sequence, node.attr("axis"))
 
 
 @op("SequenceMap", keeps_halves=True)

@@ -3,7 +3,8 @@
 from taut import ir
 from taut.errors import ModelError
 from taut.frontends.onnx.registry import Item, Node, known_dims, known_ints, op
-from taut.ir import Dim, Value, dims
+from taut.ir import Value, dims
+from taut.nn import arranging
 
 
 @op("Identity", keeps_halves=True)
@@ -61,16 +62,7 @@ def expand(node: Node, x: Value, shape: Value) -> Value:
 
 @op("Tile", keeps_halves=True)
 def tile(node: Node, x: Value, repeats: Value) -> Value:
-    counts = known_dims(repeats, "repeats")
-    if len(counts) != x.rank:
-        raise ModelError(f"{x} needs {x.rank} repeats, not {counts}")
-    spread: list[Dim] = []
-    repeated: list[Dim] = []
-    for count, dim in zip(counts, x.shape, strict=True):
-        spread += [dim] if count == 1 or dim == 1 else [1, dim]
-        repeated += [count * dim] if count == 1 or dim == 1 else [count, dim]
-    copies = ir.broadcast(x.reshape(spread), repeated)
-    return copies.reshape([count * dim for count, dim in zip(counts, x.shape, strict=True)])
+    return arranging.tile(x, known_dims(repeats, "repeats"))
 
 
 @op("Concat", keeps_halves=True)

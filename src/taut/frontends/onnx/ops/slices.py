@@ -1,12 +1,11 @@
 """Operators that cut a tensor along its axes, or extend it."""
 
-from collections.abc import Sequence
-
 from taut import ir
 from taut.errors import ModelError
 from taut.frontends.onnx.registry import Node, known_dims, known_ints, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import I64
+from taut.nn import arranging
 from taut.nn.activations import clip
 
 
@@ -71,27 +70,15 @@ def split(node: Node, x: Value, lengths: Value | None = None) -> list[Value]:
     axis = ir.normal_axis(node.attr("axis", 0), x.rank)
     given = node.attr("split", None) if lengths is None else known_dims(lengths, "split")
     if given:
-        return split_by(x, axis, given)
+        return arranging.split(x, axis, given)
     count, total = node.attr("num_outputs", node.output_count), x.shape[axis]
     if count != node.output_count:
         raise ModelError(f"num_outputs is {count}, but it has {node.output_count} output(s)")
     if node.opset < 18:
-        return split_by(x, axis, [total // count] * count)
+        return arranging.split(x, axis, [total // count] * count)
     chunk = dims.ceil_div(total, count)
     edges = [dims.minimum(chunk * index, total) for index in range(count)] + [total]
-    return split_by(x, axis, [edges[index + 1] - edges[index] for index in range(count)])
-
-
-def split_by(x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
-    what = f"cannot split axis {axis} of {x} into {list(lengths)}"
-    ir.same_size(sum(lengths), x.shape[axis], what)
-    parts = []
-    start: Dim = 0
-    for length in lengths:
-        ir.require_at_most(0, length, what)
-        parts.append(ir.narrow(x, axis, start, length))
-        start += length
-    return parts
+    return arranging.split(x, axis, [edges[index + 1] - edges[index] for index in range(count)])
 
 
 @op("Pad", keeps_halves=True)
@@ -111,23 +98,11 @@ def pad(node: Node, x: Value, pads: Value | None = None, fill: Value | None = No
             fill = ir.constant(node.attr("value", 0)).cast(x.dtype)
         if fill.dtype != x.dtype:
             raise ModelError(f"it cannot pad {x} with {fill}")
-        return _crop(ir.pad(x, _positive(pairs), fill), pairs)
-    x = _crop(x, pairs)
-    for axis, (before, after) in enumerate(_positive(pairs)):
+        return arranging.crop(ir.pad(x, arranging.positive(pairs), fill), pairs)
+    x = arranging.crop(x, pairs)
+    for axis, (before, after) in enumerate(arranging.positive(pairs)):
         if (before, after) != (0, 0):
             x = _extend(x, axis, before, after, mode)
-    return x
-
-
-def _positive(pairs: Sequence[tuple[Dim, Dim]]) -> list[tuple[Dim, Dim]]:
-    return [(dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in pairs]
-
-
-def _crop(x: Value, pairs: Sequence[tuple[Dim, Dim]]) -> Value:
-    """Negative padding removes elements."""
-    for axis, (before, after) in enumerate(_positive([(-before, -after) for before, after in pairs])):
-        ir.require_at_most(before + after, x.shape[axis], f"its pads remove more than the {x.shape[axis]} elements")
-        x = ir.narrow(x, axis, before, x.shape[axis] - before - after)
     return x
 
 

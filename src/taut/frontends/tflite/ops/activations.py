@@ -10,7 +10,7 @@ from taut.frontends.tflite.ops.results import CLIPS, activate, finish_steps, sat
 from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Value
 from taut.ir.dtypes import I16, I32, U8, lowest
-from taut.nn import activations, fixed_point, integer_softmax, quantization
+from taut.nn import activations, arithmetic, fixed_point, integer_softmax, quantization
 from taut.nn.quantization import Rounding
 from taut.nn.softmax import log_softmax, softmax
 
@@ -21,7 +21,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "LOGICAL_NOT": partial(ir.apply, "not"),
     "RSQRT": lambda x: 1 / ir.apply("sqrt", x),
     "SQUARE": lambda x: x * x,
-    "SIGN": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
+    "SIGN": arithmetic.sign,
     "ELU": activations.elu,
 }
 

@@ -10,6 +10,7 @@ from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Value
 from taut.ir.dtypes import BOOL, FLOATS, I16, I32
 from taut.nn import fixed_point
+from taut.nn.arithmetic import floor_remainder
 
 
 def _on_common_scale(a: Tensor, b: Tensor, headroom: int) -> tuple[Value, Value, float]:
@@ -51,20 +52,15 @@ def squared_difference(operation: Operation, a: Tensor, b: Tensor) -> Value:
     return operation.result.store(difference * difference)
 
 
-def _floor_mod(a: Value, b: Value) -> Value:
-    rest = ir.apply("rem", a, b)
-    return ir.where(~rest.eq(0) & ir.apply("xor", rest < 0, b < 0), rest + b, rest)
-
-
 def _floor_div(a: Value, b: Value) -> Value:
-    return ir.apply("floor", a / b) if a.dtype in FLOATS else (a - _floor_mod(a, b)) / b
+    return ir.apply("floor", a / b) if a.dtype in FLOATS else (a - floor_remainder(a, b)) / b
 
 
 _ON_REALS: dict[str, Callable[[Value, Value], Value]] = {
     "DIV": operator.truediv,
     "POW": partial(ir.apply, "pow"),
     "FLOOR_DIV": _floor_div,
-    "FLOOR_MOD": _floor_mod,
+    "FLOOR_MOD": floor_remainder,
     "LOGICAL_AND": operator.and_,
     "LOGICAL_OR": operator.or_,
     "BITWISE_XOR": partial(ir.apply, "xor"),

@@ -9,8 +9,7 @@ from taut.frontends.tflite.ops.results import finish_steps
 from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import I32, I64
-from taut.nn import fixed_point, norms
-from taut.nn.axes import along
+from taut.nn import arithmetic, fixed_point, norms, ranking
 
 _PICKS = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDUCE_ALL": "min"}
 
@@ -51,26 +50,19 @@ def _scaled_share(sums: Value, factor: float, count: Dim) -> Value:
 @op("ARG_MAX", "ARG_MIN")
 def arg_extreme(operation: Operation, x: Tensor, axis_tensor: Tensor) -> Value:
     axis = ir.normal_axis(axis_tensor.ints("axis")[0], x.rank)
-    is_extreme = x.value.eq(ir.reduce(operation.name[4:].lower(), x.value, [axis]))
-    places = ir.where(is_extreme, along(ir.iota(x.shape[axis]).cast(I32), axis, x.rank), x.shape[axis] - 1)
-    return ir.squeeze(ir.reduce("min", places, [axis]), axis).cast(operation.result.dtype)
+    places = ranking.extreme(operation.name[4:].lower(), x.value, axis)[1]
+    return ir.squeeze(places, axis).cast(operation.result.dtype)
 
 
 @op("CUMSUM")
 def cumsum(operation: Operation, x: Tensor, axis_tensor: Tensor) -> Value:
     axis = ir.normal_axis(axis_tensor.ints("axis")[0], x.rank)
-    terms = ir.flip(x.real(), axis) if operation.option("reverse") else x.real()
-    if operation.option("exclusive"):
-        later = ir.pad(terms, [(int(each == axis), 0) for each in range(x.rank)], ir.constant(0, terms.dtype))
-        terms = ir.narrow(later, axis, 0, x.shape[axis])
-    sums = ir.scan("add", terms, axis)
-    return operation.result.store(ir.flip(sums, axis) if operation.option("reverse") else sums)
+    sums = arithmetic.running("add", x.real(), axis, operation.option("reverse"), operation.option("exclusive"))
+    return operation.result.store(sums)
 
 
 @op("TOPK_V2")
 def top_k(operation: Operation, x: Tensor, k: Tensor) -> Sequence[Value]:
     (count,) = k.dims("k")
-    for a, b in ((0, count), (count, x.shape[-1])):
-        ir.require_at_most(a, b, f"cannot take the top {count} of {x.shape[-1]}")
-    places = ir.narrow(ir.argsort(x.value, -1, descending=True), -1, 0, count)
-    return ir.gather(x.value, [places], [-1]), places.cast(operation.definition.outputs[1].dtype or I32)
+    values, places = ranking.top_k(x.value, count, -1)
+    return values, places.cast(operation.definition.outputs[1].dtype or I32)

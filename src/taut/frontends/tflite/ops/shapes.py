@@ -8,6 +8,7 @@ from taut.errors import ModelError, UnsupportedError
 from taut.frontends.tflite.ops.results import finish_held, requantize
 from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Dim, Value, dims
+from taut.nn import arranging
 
 
 @op("RESHAPE")
@@ -51,36 +52,26 @@ def concatenation(operation: Operation, *parts: Tensor) -> Value:
 
 @op("PACK")
 def pack(operation: Operation, *parts: Tensor) -> Value:
-    axis = operation.option("axis")
-    return ir.concat([ir.unsqueeze(part.value, axis) for part in parts], axis)
+    return arranging.stack([part.value for part in parts], operation.option("axis"))
 
 
 @op("UNPACK")
 def unpack(operation: Operation, x: Tensor) -> Sequence[Value]:
     axis = operation.option("axis")
-    return [ir.squeeze(part, axis) for part in _cut(x.value, axis, [1] * len(operation.definition.outputs))]
+    return [ir.squeeze(part, axis) for part in arranging.split(x.value, axis, [1] * len(operation.definition.outputs))]
 
 
 @op("SPLIT")
 def split(operation: Operation, axis_tensor: Tensor, x: Tensor) -> Sequence[Value]:
     axis, count = ir.normal_axis(axis_tensor.ints("axis")[0], x.rank), len(operation.definition.outputs)
-    return _cut(x.value, axis, [x.shape[axis] // count] * count)
+    return arranging.split(x.value, axis, [x.shape[axis] // count] * count)
 
 
 @op("SPLIT_V")
 def split_v(operation: Operation, x: Tensor, sizes: Tensor, axis_tensor: Tensor) -> Sequence[Value]:
     axis, lengths = ir.normal_axis(axis_tensor.ints("axis")[0], x.rank), sizes.dims("sizes")
     rest = x.shape[axis] - sum(length for length in lengths if length != -1)
-    return _cut(x.value, axis, [rest if length == -1 else length for length in lengths])
-
-
-def _cut(x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
-    what = f"cannot cut axis {axis} of {x} into {list(lengths[:16])}"
-    ir.same_size(sum(lengths), x.shape[ir.normal_axis(axis, x.rank)], what)
-    for length in lengths:
-        ir.require_at_most(0, length, what)
-    ends = itertools.accumulate(lengths)
-    return [ir.narrow(x, axis, end - length, length) for length, end in zip(lengths, ends, strict=True)]
+    return arranging.split(x.value, axis, [rest if length == -1 else length for length in lengths])
 
 
 @op("PAD", "PADV2")
@@ -107,9 +98,7 @@ def _pairs(paddings: Tensor) -> list[tuple[Dim, Dim]]:
 
 @op("TILE")
 def tile(operation: Operation, x: Tensor, multiples: Tensor) -> Value:
-    pairs = list(zip(multiples.dims("multiples"), x.shape, strict=True))
-    repeated = ir.broadcast(ir.unsqueeze(x.value, *range(0, 2 * x.rank, 2)), list(itertools.chain(*pairs)))
-    return repeated.reshape([count * length for count, length in pairs])
+    return arranging.tile(x.value, multiples.dims("multiples"))
 
 
 @op("BROADCAST_TO")

@@ -10,6 +10,7 @@ from taut import ir
 from taut.frontends.torch.registry import Argument, Node, convert, op
 from taut.ir import Value
 from taut.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, I32, I64, DType
+from taut.nn import arithmetic
 from taut.nn.activations import clip
 
 
@@ -57,7 +58,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "rsqrt": lambda x: 1 / ir.apply("sqrt", x),
     "log2": lambda x: ir.apply("log", x) / math.log(2),
     "log10": lambda x: ir.apply("log", x) / math.log(10),
-    "sign": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
+    "sign": arithmetic.sign,
 }
 for _name, _function in _UNARY.items():
     op(_name)(_unary(_function))
@@ -100,16 +101,10 @@ def divide(node: Node, a: Argument, b: Argument, rounding_mode: str | None = Non
     return _truncate(quotient) if rounding_mode else quotient
 
 
-def _truncated_rest(a: Value, b: Value) -> tuple[Value, Value]:
-    """The remainder with the sign of `a`, and whether that differs from the sign of `b`."""
-    rest = ir.apply("rem", a, b)
-    return rest, ~rest.eq(0) & ir.apply("xor", rest < 0, b < 0)
-
-
 @op("floor_divide floor_divide.Scalar")
 def floor_divide(node: Node, dividend: Argument, divisor: Argument) -> Value:
     a, b = node.operand(dividend), node.operand(divisor)
-    rest, crosses = _truncated_rest(a, b)
+    rest, crosses = arithmetic.truncated_remainder(a, b)
     # As in Python: 1 // 0.1 is 9, though the rounded quotient is 10.
     quotient = (a - rest) / b - crosses.cast(a.dtype)
     return ir.where(b.eq(0), a / b, ir.apply("round", quotient)) if a.dtype in FLOATS else quotient
@@ -117,8 +112,7 @@ def floor_divide(node: Node, dividend: Argument, divisor: Argument) -> Value:
 
 @op("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
 def remainder(node: Node, a: Argument, b: Argument) -> Value:
-    rest, crosses = _truncated_rest(node.operand(a), node.operand(b))
-    return ir.where(crosses, rest + node.operand(b), rest)
+    return arithmetic.floor_remainder(node.operand(a), node.operand(b))
 
 
 @op("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")

@@ -10,6 +10,7 @@ from taut.frontends.torch.registry import Aliasing, Argument, Node, Scalar, conv
 from taut.ir import Dim, Value, dims
 from taut.ir.dims import Expr
 from taut.ir.dtypes import F64, FLOATS, DType
+from taut.nn import arranging
 
 
 @op("full")
@@ -89,7 +90,7 @@ def same(node: Node, x: Value, *arguments: Any, **keywords: Any) -> Value:
 
 def _triangle(upper: bool) -> Callable[..., Value]:
     def keep(node: Node, x: Value, diagonal: Dim = 0) -> Value:
-        offsets = ir.iota(x.shape[-1]) - ir.unsqueeze(ir.iota(x.shape[-2]), 1)
+        offsets = arranging.diagonals(*x.shape[-2:])
         return ir.where(offsets >= diagonal if upper else offsets <= diagonal, x, 0)
 
     return keep

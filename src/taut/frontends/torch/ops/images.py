@@ -16,6 +16,9 @@ from taut.nn.transposed_convolution import conv_transpose
 
 Sizes = Sequence[int]
 
+# Up to this height and width together, PyTorch's nearest neighbour ignores a factor that keeps or doubles a length.
+_SMALL = 128
+
 
 def _each(sizes: Sizes, axes: int) -> list[int]:
     return [*sizes] * axes if len(sizes) == 1 else [*sizes]
@@ -179,6 +182,11 @@ def _stretches(x: Value, sizes: Sequence[Dim] | None, factors: Sequence[float] |
 def _nearest(offset: float) -> Callable[..., Value]:
     def upsample(node: Node, x: Value, sizes: Sequence[Dim] | None, factors: Sequence[float] | None) -> Value:
         stretches = _stretches(x, sizes, factors)
+        if factors and not offset and x.rank == 4 and dims.surely_at_most(sum(each[1] for each in stretches), _SMALL):
+            stretches = [
+                (axis, size, convert(x.shape[axis], F32) / size if size in (x.shape[axis], 2 * x.shape[axis]) else step)
+                for axis, size, step in stretches
+            ]
         places = {axis: (ir.iota(size).cast(F32) + offset) * step for axis, size, step in stretches}
         return resize.nearest(x, places, "floor")
 

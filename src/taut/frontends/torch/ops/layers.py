@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from taut import ir
 from taut.errors import UnsupportedError
 from taut.frontends.torch.ops.shapes import fixed
-from taut.frontends.torch.registry import Node, op
+from taut.frontends.torch.registry import Aliasing, Node, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import BOOL, F32, F64
 from taut.nn import norms
@@ -33,7 +33,7 @@ def add_product(node: Node, bias: Value, a: Value, b: Value, beta: float = 1, al
     return product if beta == 0 else product + (node.operand(bias) if beta == 1 else node.operand(bias) * beta)
 
 
-@op("einsum")
+@op("einsum", Aliasing.EACH_OF_A_LIST)
 def einstein_sum(node: Node, equation: str, operands: Sequence[Value], path: Sequence[int] | None = None) -> Value:
     return einsum(equation, [node.operand(operand) for operand in operands])
 

@@ -8,8 +8,7 @@ from taut import ir
 from taut.frontends.torch.registry import Node, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import BOOL, DType
-from taut.nn import norms
-from taut.nn.axes import along
+from taut.nn import arithmetic, norms, ranking
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -96,11 +95,8 @@ def _extreme(function: str) -> Callable[..., tuple[Value, Value]]:
         if dim is None or x.rank == 0:
             best, place = value_and_place(node, x.reshape((x.size,)), 0)
             return (ir.with_rank(best, x.rank), ir.with_rank(place, x.rank)) if keepdim else (best, place)
-        axis = ir.normal_axis(dim, x.rank)
-        best, places = ir.reduce(function, x, [axis]), along(ir.iota(x.shape[axis]), axis, x.rank)
-        # NaN wins the reduction, but equals nothing.
-        place = ir.reduce("min", ir.where(x.eq(best) | ~x.eq(x), places, x.shape[axis]), [axis])
-        return (best, place) if keepdim else (ir.squeeze(best, axis), ir.squeeze(place, axis))
+        best, place = ranking.extreme(function, x, dim)
+        return (best, place) if keepdim else (ir.squeeze(best, dim), ir.squeeze(place, dim))
 
     return value_and_place
 
@@ -121,9 +117,7 @@ op("cumprod")(lambda node, x, dim, dtype=None: ir.scan("mul", node.operand(x), d
 def top_k(
     node: Node, x: Value, count: Dim, dim: int = -1, largest: bool = True, ordered: bool = True
 ) -> tuple[Value, Value]:
-    ir.require_at_most(count, x.shape[dim], f"axis {dim} of {x} has fewer than {count} elements")
-    places = ir.narrow(ir.argsort(x, dim, largest), dim, 0, count)
-    return ir.gather(x, [places], [dim]), places
+    return ranking.top_k(x, count, dim, largest)
 
 
 @op("sort sort.stable")
@@ -138,12 +132,7 @@ def argsort(node: Node, x: Value, dim: int = -1, descending: bool = False) -> Va
 
 @op("logsumexp")
 def log_sum_exp(node: Node, x: Value, dim: Axes, keepdim: bool = False) -> Value:
-    def reduce(wide: Value, axes: list[int]) -> Value:
-        peak = ir.reduce("max", wide, axes)
-        peak = ir.where(ir.apply("abs", peak).eq(math.inf), 0, peak)
-        return peak + ir.apply("log", ir.reduce("add", ir.apply("exp", wide - peak), axes))
-
-    return _over(node.operand(x), dim, keepdim, reduce)
+    return _over(node.operand(x), dim, keepdim, arithmetic.log_sum_exp)
 
 
 @op("var_mean.correction")

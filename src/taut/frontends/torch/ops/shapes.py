@@ -1,13 +1,13 @@
 """Views, and joining, splitting and padding."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import Any
 
 from taut import ir
 from taut.errors import UnsupportedError
 from taut.frontends.torch.registry import Aliasing, Node, convert, op
 from taut.ir import Dim, Value, dims
+from taut.nn import arranging
 from taut.nn.axes import along
 
 VIEW = Aliasing.ALWAYS
@@ -158,8 +158,7 @@ def select(node: Node, x: Value, dim: int, index: Dim) -> Value:
 
 @op("split_with_sizes split.sizes", VIEW)
 def split_with_sizes(node: Node, x: Value, sizes: Sequence[Dim], dim: int = 0) -> list[Value]:
-    starts: list[Dim] = [0, *accumulate(sizes)]
-    return [narrow(node, x, dim, start, size) for start, size in zip(starts, sizes, strict=False)]
+    return arranging.split(x, dim, sizes)
 
 
 @op("split.Tensor", VIEW)
@@ -186,7 +185,7 @@ def cat(node: Node, parts: Sequence[Value], dim: int = 0) -> Value:
 
 @op("stack")
 def stack(node: Node, parts: Sequence[Value], dim: int = 0) -> Value:
-    return ir.concat([ir.unsqueeze(part.cast(node.dtype), dim) for part in parts], dim)
+    return arranging.stack([part.cast(node.dtype) for part in parts], dim)
 
 
 @op("flip")
@@ -207,9 +206,7 @@ def repeat_each(node: Node, x: Value, count: Dim, dim: int | None = None, output
 @op("repeat tile")
 def repeat(node: Node, x: Value, counts: Sequence[Dim]) -> Value:
     counts = [*[1] * (x.rank - len(counts)), *counts]
-    pairs = list(zip(counts, ir.with_rank(x, len(counts)).shape, strict=True))
-    spread = x.reshape([size for _, length in pairs for size in (1, length)])
-    return ir.broadcast(spread, [size for pair in pairs for size in pair]).reshape([a * b for a, b in pairs])
+    return arranging.tile(ir.with_rank(x, len(counts)), counts)
 
 
 @op("roll")
@@ -227,15 +224,13 @@ def roll(node: Node, x: Value, shifts: Sequence[Dim], axes: Sequence[int] = ()) 
 def pad(node: Node, x: Value, pads: Sequence[Dim], mode: str = "constant", fill: float | None = None) -> Value:
     """`pads` has a pair for each of the last axes, from the last backwards. A negative amount cuts."""
     pairs = [(0, 0)] * (x.rank - len(pads) // 2) + [*zip(pads[::2], pads[1::2], strict=True)][::-1]
-    if mode != "constant":
-        for axis, (before, after) in enumerate(pairs):
-            if (before, after) != (0, 0):
-                x = ir.take(x, _folded(x.shape[axis], before, after, mode), axis)
-        return x
-    x = ir.pad(x, [(dims.maximum(a, 0), dims.maximum(b, 0)) for a, b in pairs], convert(fill or 0, x.dtype))
+    if mode == "constant":
+        return arranging.crop(ir.pad(x, arranging.positive(pairs), convert(fill or 0, x.dtype)), pairs)
+    if mode == "circular":  # wraps round what a cut leaves, where the other modes still see all of `x`
+        x, pairs = arranging.crop(x, pairs), arranging.positive(pairs)
     for axis, (before, after) in enumerate(pairs):
-        start, cut = dims.maximum(-before, 0), dims.maximum(-after, 0)
-        x = narrow(node, x, axis, start, x.shape[axis] - start - cut)
+        if (before, after) != (0, 0):
+            x = ir.take(x, _folded(x.shape[axis], before, after, mode), axis)
     return x
 
 
@@ -256,13 +251,13 @@ op("reflection_pad1d reflection_pad2d reflection_pad3d")(lambda node, x, pads: p
 op("replication_pad1d replication_pad2d replication_pad3d")(lambda node, x, pads: pad(node, x, pads, "replicate"))
 
 
-@op("broadcast_tensors")
+@op("broadcast_tensors", Aliasing.EACH_OF_A_LIST)
 def broadcast_tensors(node: Node, tensors: Sequence[Value]) -> list[Value]:
     shape = ir.broadcast_shapes(*(tensor.shape for tensor in tensors))
     return [ir.broadcast(tensor, shape) for tensor in tensors]
 
 
-@op("meshgrid meshgrid.indexing")
+@op("meshgrid meshgrid.indexing", Aliasing.EACH_OF_A_LIST)
 def meshgrid(node: Node, vectors: Sequence[Value], indexing: str = "ij") -> list[Value]:
     axes = list(range(len(vectors)))
     if indexing == "xy":

@@ -1,0 +1,41 @@
+"""Arithmetic that takes more than one primitive."""
+
+from collections.abc import Sequence
+
+from taut import ir
+from taut.ir import Value, dtypes
+
+
+def truncated_remainder(a: Value, b: Value) -> tuple[Value, Value]:
+    """The remainder with the sign of `a`, and whether that differs from the sign of `b`."""
+    rest = ir.apply("rem", a, b)
+    return rest, ~rest.eq(0) & ir.apply("xor", rest < 0, b < 0)
+
+
+def floor_remainder(a: Value, b: Value) -> Value:
+    """With the sign of `b`, as Python's `%`."""
+    rest, crosses = truncated_remainder(a, b)
+    return ir.where(crosses, rest + b, rest)
+
+
+def sign(x: Value) -> Value:
+    """0 for NaN."""
+    return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    peak = ir.reduce("max", x, axes)
+    shift = ir.where(ir.apply("abs", peak) < float("inf"), peak, 0)
+    return ir.apply("log", ir.reduce("add", ir.apply("exp", x - shift), axes)) + shift
+
+
+def running(function: str, x: Value, axis: int, reverse: bool, exclusive: bool) -> Value:
+    """Running sums ("add") or products ("mul"). With `exclusive`, each leaves out its own element."""
+    axis = ir.normal_axis(axis, x.rank)
+    if reverse:
+        x = ir.flip(x, axis)
+    if exclusive:
+        pads = [(int(other == axis), 0) for other in range(x.rank)]
+        x = ir.narrow(ir.pad(x, pads, ir.constant(dtypes.identity(function, x.dtype), x.dtype)), axis, 0, x.shape[axis])
+    result = ir.scan(function, x, axis)
+    return ir.flip(result, axis) if reverse else result
