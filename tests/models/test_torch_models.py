@@ -92,7 +92,7 @@ def test_a_model_in_training_mode_is_refused(layer):
 
 
 def test_all_unsupported_operators_are_listed_at_once():
-    with pytest.raises(UnsupportedError, match=r"digamma.default \(2\).*lgamma.default \(1\)"):
+    with pytest.raises(UnsupportedError, match=r"2 x aten.digamma.*\n.*1 x aten.lgamma"):
         read(export(lambda x: x.digamma().lgamma().digamma(), torch.ones(2)))
 
 

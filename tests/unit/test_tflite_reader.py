@@ -138,7 +138,7 @@ def test_everything_unsupported_is_listed_at_once(save):
     operators = [Operator(name, [x], [y]) for name in ("UNIQUE", "UNIQUE", "FlexFoo")]
     with pytest.raises(UnsupportedError) as caught:
         read(save(Subgraph(operators, [x], [y])))
-    for part in ("model.tflite", "UNIQUE (2)", "custom operator 'FlexFoo' (1)", "COMPLEX64 (1)"):
+    for part in ("model.tflite", "2 x UNIQUE, first at operator 0", "1 x the custom operator 'FlexFoo'", "COMPLEX64"):
         assert part in str(caught.value)
 
 

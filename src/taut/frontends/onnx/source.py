@@ -16,8 +16,8 @@ from taut.frontends.onnx.parsing import Parser, effects_among, function_key, ops
 from taut.frontends.onnx.registry import NeedsConstantError
 from taut.frontends.onnx.structure import FunctionDef, FunctionKey, require_closed
 from taut.frontends.onnx.survey import Survey
-from taut.frontends.source import Declared, ObstaclesError
-from taut.ir import Module, Port, Shape, Value
+from taut.frontends.source import Declared, ObstaclesError, fed_back, ports_of
+from taut.ir import Module, Shape, Value
 
 _NAMELESS = ("", "?", "-1", "None")
 
@@ -79,11 +79,11 @@ class OnnxSource:
                 except NeedsConstantError as error:
                     freezing.explain(error, parameters, effects)
                     raise
-                next_state = [_next_state(name, results[name], fed, parameters[fed]) for name, fed in state.items()]
+                next_state = fed_back(state, results, parameters)
         outputs = {name: value for name, value in results.items() if name not in state}
         graph = ir.Graph(tuple(parameters.values()), (*outputs.values(), *next_state), tuple(effects))
-        ports, split = _ports(parameters), len(parameters) - len(state)
-        module = qdq.label_ports(Module(graph, ports[:split], _ports(outputs), ports[split:]))
+        ports, split = ports_of(parameters), len(parameters) - len(state)
+        module = qdq.label_ports(Module(graph, ports[:split], ports_of(outputs), ports[split:]))
         with blame(self._place):
             module.graph = integers.lower(graph)
         return module
@@ -110,25 +110,9 @@ def _declared(info: onnx.ValueInfoProto) -> Declared:
     return Declared(name, tensors.DTYPES.get(tensor.elem_type, np.dtype(np.void)), shape)
 
 
-def _ports(values: Mapping[str, Value]) -> tuple[Port, ...]:
-    return tuple(Port(name, value.dtype, value.shape) for name, value in values.items())
-
-
 def _require_among(names: Sequence[str], available: Sequence[str], purpose: str, kind: str) -> None:
     for name in names:
         if name not in available:
             raise OptionError(f"{name!r} is named {purpose}, but the {kind} are {', '.join(map(repr, available))}")
         if names.count(name) > 1:
             raise OptionError(f"{name!r} is named twice {purpose}")
-
-
-def _next_state(output_name: str, output: Value, input_name: str, state: Value) -> Value:
-    if not isinstance(state.size, int):
-        raise OptionError(f"state {input_name!r} needs a fixed shape, not {list(state.shape)}. Pin it with --shape.")
-    what = f"output {output_name!r} is {output}, so it cannot feed input {input_name!r}, which is {state}"
-    pairs = list(zip(output.shape, state.shape, strict=False))
-    if (output.dtype, output.rank) != (state.dtype, state.rank) or any(isinstance(a, int) and a != b for a, b in pairs):
-        raise OptionError(what)
-    for a, b in pairs:
-        ir.same_size(a, b, what)
-    return output.reshape(state.shape)

@@ -1,6 +1,5 @@
 """One look over a whole model before any of it is built: what is unsupported, and how large it grows."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 import onnx
@@ -27,22 +26,14 @@ class Survey:
     def __init__(self, functions: Mapping[FunctionKey, FunctionDef]) -> None:
         self._functions = functions
         self._extents: dict[FunctionKey, tuple[int, int] | None] = {}  # None while it is being visited
-        self._counts: Counter[str] = Counter()
-        self._first_places: dict[str, str] = {}
+        self._found: list[tuple[str, str]] = []  # what is unsupported, and where
 
     def check(self, graph: GraphDef, ports: Iterable[onnx.ValueInfoProto] = ()) -> None:
         for port in ports:
             self._visit_port(port)
         nodes, depth = self._visit(graph, 0)
-        if self._counts:
-            lines = [
-                f"\n  {count} x {what}, first at {self._first_places[what]}"
-                for what, count in self._counts.most_common()
-            ]
-            message = f"taut does not support:{''.join(lines)}\nExport the model without these."
-            raise ObstaclesError.listing(
-                ((what, self._first_places[what]) for what in self._counts.elements()), message
-            )
+        if self._found:
+            raise ObstaclesError.listing(self._found, "Export the model without these.")
         limits.NESTING.check(depth, "the model")
         limits.NODES.check(nodes, "with its functions expanded, the model")
 
@@ -91,9 +82,7 @@ class Survey:
             self._note(f"type {tensors.type_name(code)}{reason}", place)
 
     def _note(self, what: str, place: str) -> None:
-        what = what if what.isprintable() else repr(what)
-        self._counts[what] += 1
-        self._first_places.setdefault(what, place)
+        self._found.append((what if what.isprintable() else repr(what), place))
 
 
 def _objection(node: NodeDef) -> str | None:

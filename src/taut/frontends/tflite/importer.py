@@ -1,6 +1,5 @@
 """Runs a model's subgraphs over IR values, and keeps its variables."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,9 +36,7 @@ def require_supported(subgraphs: Sequence[Subgraph]) -> None:
         if tensor.dtype is None and (tensor.type_name != "RESOURCE" or tensor in ports)
     )
     if missing:
-        listed = "".join(f"\n  {name} ({count})" for name, count in Counter(what for what, _ in missing).most_common())
-        message = f"it uses what taut does not support:{listed}\nConvert the model without these."
-        raise ObstaclesError.listing(missing, message)
+        raise ObstaclesError.listing(missing, "Convert the model without these.")
 
 
 class Importer:

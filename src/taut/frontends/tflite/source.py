@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from taut import ir
-from taut.errors import OptionError
 from taut.frontends.blame import blame
-from taut.frontends.source import Declared, ObstaclesError
+from taut.frontends.source import Declared, ObstaclesError, fed_back
 from taut.frontends.tflite.importer import Importer, require_supported
 from taut.frontends.tflite.parsing import parse
 from taut.frontends.tflite.structure import TensorDef
@@ -47,9 +46,7 @@ class TfliteSource:
         importer = Importer(self._subgraphs)
         with blame(str(self.files[0])), ir.recording() as effects:
             results = dict(zip(outputs, importer.run(0, list(arguments.values())), strict=True))
-            for output, fed in state.items():
-                _require_feeds(_port(outputs[output], results[output]), _port(inputs[fed], arguments[fed]))
-            next_state = [*(results[output] for output in state), *importer.variables.next_state()]
+            next_state = [*fed_back(state, results, arguments), *importer.variables.next_state()]
         given = [name for name in inputs if name not in constants and name not in state.values()]
         shown = [name for name in outputs if name not in state]
         variables = importer.variables.state
@@ -85,11 +82,3 @@ def _declare(tensors: Sequence[TensorDef], kind: str) -> tuple[Declared, ...]:
 
 def _port(declared: Declared, value: Value) -> Port:
     return Port(declared.name, value.dtype, value.shape, declared.quantization)
-
-
-def _require_feeds(output: Port, fed: Port) -> None:
-    if (output.dtype, output.shape) != (fed.dtype, fed.shape) or not all(isinstance(dim, int) for dim in fed.shape):
-        raise OptionError(
-            f"output {output.name!r} is {output.dtype}{list(output.shape)}, so it cannot feed input {fed.name!r}, "
-            f"which is {fed.dtype}{list(fed.shape)}. State needs one fixed shape."
-        )

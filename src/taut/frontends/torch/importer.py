@@ -1,7 +1,6 @@
 """Runs a program's nodes in order, over the IR's values."""
 
 import inspect
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,13 +24,8 @@ def require_supported(graph: Graph) -> None:
 
     missing = [(call.target, f"node {call.name!r}") for call in graph.all_calls() if not _is_supported(call)]
     if missing:
-        counts = Counter(target for target, _ in missing)
-        listed = ", ".join(f"{target} ({count})" for target, count in sorted(counts.items()))
-        raise ObstaclesError.listing(
-            missing,
-            f"it uses operators that taut does not implement: {listed}. "
-            "Before saving a program, .run_decompositions() may replace them with simpler ones.",
-        )
+        advice = "Before saving a program, .run_decompositions() may replace them with simpler ones."
+        raise ObstaclesError.listing(missing, advice)
 
 
 def _is_supported(call: Call) -> bool:

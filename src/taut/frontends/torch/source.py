@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from taut import ir
-from taut.errors import ModelError, OptionError, UnsupportedError
+from taut.errors import ModelError, UnsupportedError
 from taut.frontends.blame import blame
-from taut.frontends.source import Declared, ObstaclesError
+from taut.frontends.source import Declared, ObstaclesError, fed_back, ports_of
 from taut.frontends.torch import archive, importer
 from taut.frontends.torch.aliases import Tensor
 from taut.frontends.torch.dimensions import Dimensions
 from taut.frontends.torch.schema import Name, only_item, parse_argument, parse_graph
-from taut.ir import Module, Port, Shape, Value
+from taut.ir import Module, Shape, Value
 
 _STATEFUL = (
     "it changes the model's own tensor {!r}. Call .eval() before exporting, "
@@ -81,10 +81,11 @@ class TorchSource:
         frozen = {name: ir.constant(array, dtypes[name]) for name, array in constants.items()}
         with blame(self._place), ir.recording() as effects:
             results = self._run(parameters | frozen)
-            next_state = [_next_state(name, results.pop(name), parameters[fed]) for name, fed in state.items()]
+            next_state = fed_back(state, results, parameters)
+        results = {name: value for name, value in results.items() if name not in state}
         graph = ir.Graph(tuple(parameters.values()), (*results.values(), *next_state), tuple(effects))
-        ports, split = _ports(parameters), len(parameters) - len(state)
-        return Module(graph, ports[:split], _ports(results), ports[split:])
+        ports, split = ports_of(parameters), len(parameters) - len(state)
+        return Module(graph, ports[:split], ports_of(results), ports[split:])
 
     def _run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         self._dimensions.require({name: value.shape for name, value in inputs.items()})
@@ -128,13 +129,3 @@ def _leaf_paths(tree: dict[str, Any]) -> Iterator[tuple[str | int, ...]]:
     named = isinstance(keys, list) and len(keys) == len(children) and all(isinstance(key, str) for key in keys)
     for key, child in zip(keys if named else range(len(children)), children, strict=True):
         yield from ((key, *path) for path in _leaf_paths(child))
-
-
-def _ports(values: Mapping[str, Value]) -> tuple[Port, ...]:
-    return tuple(Port(name, value.dtype, value.shape) for name, value in values.items())
-
-
-def _next_state(name: str, output: Value, state: Value) -> Value:
-    if (output.dtype, output.shape) != (state.dtype, state.shape):
-        raise OptionError(f"output {name!r} is {output}, so it cannot feed an input that is {state}")
-    return output
