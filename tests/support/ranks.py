@@ -94,6 +94,17 @@ def run_ranks(size, script, *arguments, code=0, starter=None, guard=GUARD_SECOND
     return finished
 
 
+def pid_of_rank(process, rank):
+    """Of the program that `taut launch` runs as that rank, once it has started."""
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(entry.name)) == process.pid:
+                variables = dict(item.partition(b"=")[::2] for item in (entry / "environ").read_bytes().split(b"\0"))
+                if b"TAUT_LAUNCH_NOTES" in variables and variables[b"OMPI_COMM_WORLD_RANK"] == b"%d" % rank:
+                    return int(entry.name)
+    return None
+
+
 def _results(folder):
     return {
         int(path.stem): {

@@ -31,12 +31,17 @@ def bench(
     """Time a model as Python calls it, on given or random inputs. On an emulated board, count instructions."""
     import numpy as np
 
-    from taut.cli import peer, samples
+    from taut.cli import bench_ranks, peer, samples
+    from taut.distributed import library
     from taut.options import check
     from taut.runtime import threads
 
     if (profile or html) and model.is_dir():
         raise OptionError(f"{model} is an export, which does not list its layers. To time them, name the model's file.")
+    on_ranks = library.place()[1] > 1
+    if on_ranks and (compare or profile or html):
+        raise OptionError("--compare, --profile and --html are for one rank. Run them without `taut launch`.")
+    together = bench_ranks.Bench() if on_ranks else None
     with report.working(f"Compiling {model.name}"):
         compiled = open_model(model, options)
         feeds = samples.given_or_random(compiled, inputs, np.random.default_rng(seed))
@@ -51,6 +56,11 @@ def bench(
         if compare:
             reference = peer.for_model(model, check(**options), fastest=True)
             contenders[reference.name] = reference.bare_call(feeds)
+    shapes = {name: list(array.shape) for name, array in feeds.items()}
+    team = threads.team_size(options.get("threads") or compiled._threads)
+    if together:
+        together.run(contenders["taut"], seconds, {"inputs": shapes, "threads": team, "emulated": emulated}, as_json)
+        return
     # No spinner here: its thread would disturb the timing.
     times = timing.interleave(contenders, seconds)
     layers = _time_layers(model, options, feeds, seconds, html) if profile or html else None
@@ -60,8 +70,6 @@ def bench(
         for name, each in times.items()
     }
     speedup = results[reference.name]["median_ms"] / results["taut"]["median_ms"] if compare else None
-    shapes = {name: list(array.shape) for name, array in feeds.items()}
-    team = threads.team_size(options.get("threads") or compiled._threads)
     if as_json:
         facts = {"inputs": shapes, "threads": team, "times": results, "speedup": speedup, "layers": layers}
         report.print_json(facts | {"emulated": emulated})

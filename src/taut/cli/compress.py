@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from taut.cli import report
-from taut.cli.progress import counting_bytes
+from taut.cli.progress import counting
 from taut.errors import OptionError
 from taut.runtime.threads import MOST_THREADS, team_size
 
@@ -41,7 +41,7 @@ def compress(
     elif not output:
         raise OptionError("say where the compressed checkpoint goes, with -o FILE.")
     else:
-        with counting_bytes("Compressing") as progress:
+        with counting("Compressing", in_bytes=True) as progress:
             summary = checkpoints.compress(source, output, team_size(threads), progress)
     _show(summary, time.perf_counter() - started, as_json)
 

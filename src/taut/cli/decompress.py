@@ -7,7 +7,7 @@ import typer
 
 from taut.cli import report
 from taut.cli.compress import Threads, require_different
-from taut.cli.progress import counting_bytes
+from taut.cli.progress import counting
 from taut.errors import ModelError
 from taut.runtime.threads import team_size
 
@@ -37,7 +37,7 @@ def decompress(
             np.save(out, load_matrix(source).to_numpy())
             size = out.tell()
     else:
-        with counting_bytes("Decompressing") as progress:
+        with counting("Decompressing", in_bytes=True) as progress:
             size = checkpoints.decompress(source, output, team_size(threads), progress)
     if as_json:
         report.print_json({"output": str(output), "bytes": size})

@@ -25,7 +25,11 @@ def print_json(report: object) -> None:
 
 
 def print_error(message: str) -> None:
-    print("error: " + "\n       ".join(map(printable, message.splitlines())), file=sys.stderr)
+    print(show_error(message), file=sys.stderr)
+
+
+def show_error(message: str) -> str:
+    return "error: " + "\n       ".join(map(printable, message.splitlines()))
 
 
 def print_text(text: str) -> None:

@@ -8,11 +8,13 @@ import typer
 
 from taut.cli import report
 from taut.cli.model_options import InputFiles, Keywords, ModelOrExport, open_model, with_model_options
+from taut.errors import OptionError
 
 if TYPE_CHECKING:
     import numpy as np
 
 _VALUES_SHOWN = 10
+_OUTPUT_HELP = "A .npz file, or for one output .npy or .pb. With --inputs, a folder."
 
 
 @with_model_options
@@ -20,14 +22,20 @@ def run(
     model: ModelOrExport,
     options: Keywords,
     inputs: InputFiles = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .npz file, or for one output .npy or .pb.")
-    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="PATH", help=_OUTPUT_HELP)] = None,
+    folder: Annotated[Path | None, typer.Option("--inputs", metavar="DIR", help="Run on each file in it.")] = None,
     as_json: report.AsJson = False,
 ) -> None:
-    """Run a model once, on inputs from files."""
+    """Run a model on inputs from files: once, or for each file in a folder."""
     from taut.cli import tensor_files
 
+    if folder:
+        from taut.cli import batch
+
+        if inputs or not output:
+            raise OptionError("--inputs DIR needs -o DIR for the outputs, and takes no other input files.")
+        batch.run(model, options, folder, output, as_json)
+        return
     with report.working(f"Running {model.name}"):
         compiled = open_model(model, options)
         if output:

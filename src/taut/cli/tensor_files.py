@@ -11,10 +11,12 @@ import numpy as np
 from taut import file_kinds, numpy_files, outputs
 from taut.errors import InputError, OptionError
 
+SUFFIXES = (".npy", ".npz", ".pb")
+
 
 def read(path: Path) -> dict[str, np.ndarray]:
     """By name. A tensor that the file does not name is under ""."""
-    if path.suffix not in (".npy", ".npz", ".pb"):
+    if path.suffix not in SUFFIXES:
         raise InputError(f"{path} is not a .npy, .npz or .pb file.")
     return _read_tensor_proto(path) if path.suffix == ".pb" else numpy_files.read(path)
 
@@ -44,7 +46,7 @@ def gather(arguments: Sequence[str], names: Sequence[str]) -> dict[str, np.ndarr
 
 
 def check_destination(path: Path, count: int) -> None:
-    if path.suffix not in (".npy", ".npz", ".pb"):
+    if path.suffix not in SUFFIXES:
         raise OptionError(f"cannot write {path}: the name must end in .npz, .npy or .pb.")
     if path.suffix != ".npz" and count != 1:
         raise OptionError(f"the model has {count} outputs, and {path} can hold one. Write a .npz file.")
@@ -57,13 +59,18 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
         _write(file, path.suffix, arrays)
 
 
+def write_archive(file: BinaryIO, arrays: Mapping[str, np.ndarray], comment: str = "") -> None:
+    # `np.savez` takes names as keywords, so it cannot store an output called "file".
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.comment = comment.encode()
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, _for_numpy(array))
+
+
 def _write(file: BinaryIO, suffix: str, arrays: Mapping[str, np.ndarray]) -> None:
     if suffix == ".npz":
-        # `np.savez` takes names as keywords, so it cannot store an output called "file".
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, _for_numpy(array))
+        write_archive(file, arrays)
         return
     ((name, array),) = arrays.items()
     if suffix == ".npy":

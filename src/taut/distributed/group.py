@@ -179,6 +179,7 @@ class Group:
         self._domain.broken = True
         if timed_out and not self._job.is_removed:
             return BarrierTimeout(f"rank {self.rank} timed out waiting for group {self._name!r}. {_RECOVER}")
+        self._job.has_seen_failure = True
         return self._trouble() or RankFailure(f"a rank of group {self._name!r} failed or gave up. {_RECOVER}")
 
     def _abandon(self) -> None:

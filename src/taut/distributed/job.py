@@ -34,6 +34,7 @@ class Job:
         self.purposes: dict[str, str] = {}  # by the group's name
         self.left: dict[int, float] = {}  # when each rank's farewell came
         self.is_removed = False
+        self.has_seen_failure = False
         self.polled = time.monotonic()
         self.votes: list[Letter] = []  # on the shrink that ends this epoch
         self.abandoned: list[Any] = []  # requests, kept since MPI may yet touch their buffers
@@ -122,6 +123,8 @@ class Job:
                 # Compiled C reads no mail. A rank that timed out did arrive, so the others may still pass.
                 self.epoch.revoke(domain for domain in self.epoch.domains.values() if not domain.broken)
                 may_revoke = False
+        if self.has_seen_failure:
+            notes.tell(Note.NOTICED, sorted(self.mail.dead))  # a peer may have told of a death before MPI did
 
 
 _joining = threading.Lock()

@@ -1,5 +1,6 @@
 """Starts ranks through mpiexec, and sees the job to its end."""
 
+import contextlib
 import os
 import re
 import select
@@ -12,8 +13,9 @@ import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
-from taut.distributed import library, warden
+from taut.distributed import library, notes, warden
 from taut.distributed.notes import Note
 from taut.distributed.outcome import FAILED, Outcome
 from taut.errors import OptionError
@@ -69,7 +71,8 @@ class _Supervisor:
     def __init__(self, mpiexec: "subprocess.Popen[bytes]", mark: str, size: int) -> None:
         self._mpiexec, self._outcome = mpiexec, Outcome(size)
         self._mark = mark.encode()
-        self._report = re.compile(self._mark + rb" (\d+) (\w+)([ \d-]*)\n")
+        self._report = re.compile(self._mark + rb" (\d+) (\S*)\n")
+        self._pieces = [""] * size
         self._unread = b""
         self._since: dict[str, float] = {}
         self._taken: set[str] = set()
@@ -99,8 +102,8 @@ class _Supervisor:
     def _relay(self, data: bytes) -> None:
         """Takes the wardens' reports out of standard error. One may be cut in two, so its start is held back."""
         text = self._unread + data
-        for number, note, numbers in self._report.findall(text):
-            self._outcome.record(int(number), Note(note.decode()), [*map(int, numbers.split())])
+        for number, piece in self._report.findall(text):
+            self._hear(int(number), unquote(piece))
         text = _MPIEXEC_CHATTER.sub(b"", self._report.sub(b"", text))
         starts = range(max(len(text) - len(self._mark), 0), len(text))
         held = next((start for start in starts if self._mark.startswith(text[start:])), len(text))
@@ -111,14 +114,26 @@ class _Supervisor:
         sys.stderr.buffer.write(text[:held])
         sys.stderr.buffer.flush()
 
+    def _hear(self, rank: int, piece: str) -> None:
+        self._pieces[rank] += piece
+        if not piece.endswith("\n"):
+            return
+        line, self._pieces[rank] = self._pieces[rank], ""
+        with contextlib.suppress(ValueError):  # it was mixed with a program's own text
+            note, details = notes.parse(line)
+            if note == Note.COMPLETED and self._outcome.completed_with is None:
+                print(details[1], end="", flush=True)
+                print(details[2], end="", file=sys.stderr, flush=True)
+            self._outcome.record(rank, note, details)
+
     def _watch(self) -> None:
         outcome, send = self._outcome, self._mpiexec.send_signal
         if (absent := outcome.blocks_the_start()) is not None:
             self._after("blocked", True, _START_SECONDS, partial(self._give_up_on_start, absent))
         self._after("wake", outcome.only_stragglers_remain(), _WAKE_SECONDS, partial(send, signal.SIGCONT))
         self._after("evict", outcome.is_over(), _STRAGGLER_SECONDS, partial(send, warden.EVICT))
-        has_lost = any(rank.was_missed or rank.ended_with for rank in outcome.ranks)
-        self._after("abort", outcome.is_over() and has_lost, _STRAGGLER_SECONDS + _STEP_SECONDS, self._abort)
+        is_stuck = outcome.is_over() and outcome.has_lost_ranks()  # in MPI_Finalize, or on a host that is gone
+        self._after("abort", is_stuck, _STRAGGLER_SECONDS + _STEP_SECONDS, self._abort)
         self._after("terminate", self._verdict is not None, _STEP_SECONDS, self._mpiexec.terminate)
         self._after("kill", self._verdict is not None, 2 * _STEP_SECONDS, self._mpiexec.kill)
 

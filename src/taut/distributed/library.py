@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from taut.errors import OptionError
+from taut.runtime import threads
 
 _HOW_TO_GET_IT = "Install taut's mpi extra: `pip install '.[mpi]'`."
 
@@ -37,8 +38,9 @@ def place() -> tuple[int, int]:
     return 0, 1
 
 
-def ranks_on_this_host() -> int:
-    return int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1))
+def threads_for_a_rank() -> int:
+    """Its share of the cores that it may use."""
+    return max(threads.team_size(None) // int(os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1)), 1)
 
 
 def has_fault_tolerance() -> bool:

@@ -27,6 +27,7 @@ class Rank:
 class Outcome:
     def __init__(self, size: int) -> None:
         self.ranks = [Rank() for _ in range(size)]
+        self.completed_with: int | None = None  # the exit code, once a rank has said that all the work is done
         self._expelled: set[int] = set()  # removed while they still ran
 
     def record(self, number: int, note: Note, numbers: Sequence[int]) -> None:
@@ -39,6 +40,8 @@ class Outcome:
             rank.left_with = numbers[0]
         elif note == Note.ENDED:
             rank.ended_with, rank.is_joining = numbers[0], False
+        elif note == Note.COMPLETED:
+            self.completed_with = numbers[0]
         elif note == Note.EXPELLED:
             self._expelled.add(number)
         for other in numbers if note in (Note.NOTICED, Note.REMOVED) else ():
@@ -54,11 +57,16 @@ class Outcome:
 
     def only_stragglers_remain(self) -> bool:
         """Whether the job is over but for ranks that were removed, or are stopped."""
+        if self.completed_with is not None:
+            return True
         working = (not (rank.is_done or rank.is_removed or rank.is_stopped) for rank in self.ranks)
         return any(rank.is_done and not rank.is_removed for rank in self.ranks) and not any(working)
 
     def is_over(self) -> bool:
-        return all(rank.is_done or rank.is_removed for rank in self.ranks)
+        return self.completed_with is not None or all(rank.is_done or rank.is_removed for rank in self.ranks)
+
+    def has_lost_ranks(self) -> bool:
+        return self.completed_with is not None or any(rank.was_missed or rank.ended_with for rank in self.ranks)
 
     def verdict(self) -> tuple[int, list[str]]:
         """The exit code, and a remark on each rank that did not end well.
@@ -70,14 +78,17 @@ class Outcome:
             code = rank.ended_with
             if rank.left_with is not None and code in (None, -signal.SIGKILL):  # its work was over by then
                 code = rank.left_with
-            if code == 0:
+            is_excused = number in self._expelled or (rank.was_missed and rank.left_with is None)
+            if code in (0, self.completed_with or 0):
                 finished |= number not in self._expelled
-            elif number in self._expelled or (rank.was_missed and rank.left_with is None):
+            elif is_excused or self.completed_with is not None:
                 remarks.append(f"rank {number} {_fate(code)}, and the others went on without it.")
             else:
                 codes.append(FAILED if code is None else 128 - code if code < 0 else code)
                 if code is None or code < 0:
                     remarks.append(f"rank {number} {_fate(code)}.")
+        if self.completed_with is not None:
+            return self.completed_with, remarks
         return next(iter(codes), 0 if finished else FAILED), remarks
 
 

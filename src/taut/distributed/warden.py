@@ -13,18 +13,20 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from functools import partial
-from typing import TextIO
+from typing import IO
 from urllib.parse import quote, unquote
 
 from taut.distributed import library, notes
 from taut.distributed.notes import Note
-from taut.runtime import threads
 
 EVICT = signal.SIGURG  # ends each program that is not over. mpiexec sends it to programs too, which ignore it.
 
 _LOOK_SECONDS = 0.1
+_PIECE = 1024
+_PAUSE_SECONDS = 0.002
 _PR_SET_PDEATHSIG = 1
 _CANNOT_START = 2
 
@@ -40,13 +42,13 @@ def die_with_parent(number: int) -> None:
 
 
 class _Warden:
-    def __init__(self, mark: str, inbox: TextIO) -> None:
+    def __init__(self, mark: str, inbox: IO[bytes]) -> None:
         self._prefix, self._inbox = f"{mark} {library.place()[0]} ", inbox
-        self._has_left = False
+        self._has_left, self._unread = False, b""
 
     def run(self, program: list[str]) -> None:
-        share = max(threads.team_size(None) // library.ranks_on_this_host(), 1)
-        environment = {"OMP_NUM_THREADS": str(share), **os.environ, notes.PATH_VARIABLE: self._inbox.name}
+        share = {"OMP_NUM_THREADS": str(library.threads_for_a_rank())}
+        environment = {**share, **os.environ, notes.PATH_VARIABLE: self._inbox.name}
         try:
             child = subprocess.Popen(program, env=environment, preexec_fn=partial(die_with_parent, signal.SIGKILL))
         except OSError as error:
@@ -71,20 +73,25 @@ class _Warden:
         self._say(notes.line(Note.ENDED, [child.returncode]))
 
     def _pass_on_notes(self) -> None:
-        for line in os.read(self._inbox.fileno(), 1 << 24).decode().splitlines(keepends=True):
+        self._unread += self._inbox.read()
+        *lines, self._unread = self._unread.split(b"\n")
+        for line in map(bytes.decode, lines):
             self._has_left |= line.startswith(Note.LEFT)
-            self._say(line)
+            self._say(line + "\n")
 
     def _say(self, line: str) -> None:
+        """In pieces, since mpiexec may put other ranks' text into the middle of a long line."""
         with contextlib.suppress(OSError):
-            os.write(2, (self._prefix + line).encode())
+            for start in range(0, len(line), _PIECE):
+                os.write(2, f"{self._prefix}{quote(line[start : start + _PIECE])}\n".encode())
+                time.sleep(_PAUSE_SECONDS if start + _PIECE < len(line) else 0)
 
 
 def main(mark: str, program: str) -> None:
     die_with_parent(signal.SIGKILL)
     # mpiexec removes its own folder, even if this process is killed.
-    with tempfile.NamedTemporaryFile("r", prefix="taut-", dir=os.environ.get("PMIX_SERVER_TMPDIR")) as inbox:
-        _Warden(mark, inbox).run(json.loads(unquote(program)))  # type: ignore[arg-type]
+    with tempfile.NamedTemporaryFile("rb", 0, prefix="taut-", dir=os.environ.get("PMIX_SERVER_TMPDIR")) as inbox:
+        _Warden(mark, inbox).run(json.loads(unquote(program)))
 
 
 if __name__ == "__main__":

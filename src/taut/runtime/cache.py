@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -19,6 +20,7 @@ T = TypeVar("T")
 _DEFAULT_CAPACITY = 10 << 30
 _LARGE_FILE = 1 << 20
 _DIGEST_LENGTH = 32
+_SILENT_SECONDS = 3.0
 _OUR_FILE = re.compile(r"[0-9a-f]{16,}\.[\w.]+")
 
 
@@ -106,13 +108,50 @@ def once(name: str, recall: Callable[[], T | None], make: Callable[[], T]) -> T:
 
 @contextlib.contextmanager
 def _locked(name: str) -> Iterator[None]:
+    """The holder shows that it is alive. If it is stopped, those who wait move on to a lock of their own."""
     import filelock  # slow to import, and a hit does not need it
 
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError, NotImplementedError):
             directory().mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(directory() / f"{name}.lock"))
+            pulse, seen = directory() / f"{name}.pulse", None
+            while True:
+                try:
+                    stack.enter_context(filelock.FileLock(directory() / f"{name}.lock", timeout=_SILENT_SECONDS))
+                    break
+                except filelock.Timeout:
+                    if seen == (seen := _last_beat(pulse)):
+                        name, seen = f"{name}.next", None
+            stack.enter_context(_beating(pulse))
         yield
+
+
+def _last_beat(pulse: Path) -> int:
+    try:
+        return pulse.stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+@contextlib.contextmanager
+def _beating(pulse: Path) -> Iterator[None]:
+    is_over = threading.Event()
+
+    def beat() -> None:
+        with contextlib.suppress(OSError):
+            while not is_over.wait(_SILENT_SECONDS / 8):
+                pulse.touch()
+            pulse.unlink()
+
+    thread = threading.Thread(target=beat, daemon=True)
+    with contextlib.suppress(RuntimeError):  # no thread can be had, so others may do the work too
+        thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        if thread.is_alive():
+            thread.join()
 
 
 def _trim(keep: Path) -> None:

@@ -141,12 +141,15 @@ def load_c(
         machine = (sys.platform, sorted(host.features()))  # flags such as -march=native depend on it
         return f"{cache.key(sources, main, flags, compiler, machine)}.library"
 
-    if threaded:
-        if library := _recall(record_name((*flags, "-fopenmp"))):
-            return library
-        flags = (*flags, *thread_flags(compiler))
-    name = record_name(flags)
-    return cache.once(name, lambda: _recall(name), lambda: _build(name, sources, main, others, flags, compiler))
+    def obtain(flags: tuple[str, ...]) -> ctypes.CDLL:
+        name = record_name(flags)
+        return cache.once(name, lambda: _recall(name), lambda: _build(name, sources, main, others, flags, compiler))
+
+    if not threaded:
+        return obtain(flags)
+    # Asking whether the compiler has OpenMP runs it too, so of many ranks only the one that builds does that.
+    usual = record_name((*flags, "-fopenmp"))
+    return cache.once(f"{usual}.probe", lambda: _recall(usual), lambda: obtain((*flags, *thread_flags(compiler))))
 
 
 def _recall(name: str) -> ctypes.CDLL | None:
