@@ -31,7 +31,8 @@ _WITHOUT_EFFECT_ON_RESULTS = {"threads", "cc", "name", "compress", "max_ram", "m
 
 def run(model: Path, options: Keywords, sources: Path, folder: Path, as_json: bool) -> None:
     files = _list_inputs(sources, folder)
-    os.environ.setdefault("OMP_NUM_THREADS", str(library.threads_for_a_rank()))
+    if library.place()[1] > 1:  # for the user's own mpiexec
+        os.environ.setdefault("OMP_NUM_THREADS", str(library.threads_for_a_rank()))
     with report.working(f"Compiling {model.name}"):
         compiled = open_model(model, options)
     ports, model_digest = [port.name for port in compiled.inputs], _digest_model(model, options)

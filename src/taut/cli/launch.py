@@ -6,8 +6,6 @@ from typing import Annotated
 
 import typer
 
-from taut.errors import OptionError
-
 MOST_RANKS = 4096
 SETTINGS = {"allow_interspersed_args": False}  # what follows the program's name is the program's own
 
@@ -24,8 +22,6 @@ def launch(
     """Run a program on several ranks, which go on if some of them fail."""
     from taut.distributed import launcher
 
-    if hostfile and not hostfile.is_file():
-        raise OptionError(f"cannot read the hostfile {hostfile}: there is no such file.")
     code, remarks = launcher.launch(ranks, program, hostfile)
     for remark in remarks:
         print(f"taut launch: {remark}", file=sys.stderr)

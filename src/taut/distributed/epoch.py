@@ -16,6 +16,7 @@ class Domain:
     communicator: Any = None
     purpose: str | None = None  # as the first rank announced it
     turn: int = 0
+    passed: int = 0  # the last turn that a rank got through before it began to shrink
     broken: bool = False
     abandoned: bool = False  # a peer wants every wait on it to end
     refusals: Counter[int] = field(default_factory=Counter)  # of this rank's calls, by turn
@@ -61,10 +62,6 @@ class Epoch:
         # A copy that failed or never ended keeps Open MPI's lock on new communicators. Only an older parent frees it.
         self._mpi.COMM_SELF.Dup().Free()
         return self._root.Idup()
-
-    def end(self) -> None:
-        self.is_over = True
-        self.revoke(self.domains.values())
 
     def revoke(self, domains: Iterable[Domain]) -> None:
         """Ends every wait on them, on every rank, in C too."""

@@ -155,7 +155,7 @@ class Group:
 
         Every rank asks once for each call that they make together. It checks that `elastic` is the job's present one
         and that the group is sound. The first time after a shrink it waits for the others. The communicator returns
-        errors, stays valid for ever, and is revoked when any rank begins to shrink. Never block on it: use `_wait`.
+        errors, stays valid for ever, and is revoked when a shrink waits for it. Never block on it: use `_wait`.
         """
         return self._enter(elastic, time.monotonic(), waiting.seconds_of(timeout_us))
 
@@ -263,7 +263,8 @@ class Group:
                     continue
                 if now - job.polled > _POLL_SECONDS or now - started >= seconds or pending is None:
                     job.poll()
-                    if job.epoch.is_over or job.is_removed or job.dead_members():
+                    is_cut_short = job.epoch.is_over and self._domain.turn > self._domain.passed
+                    if is_cut_short or job.is_removed or job.dead_members():
                         raise self._interrupted(started, seconds)
                     if (error := self._trouble()) or now - started >= seconds:
                         raise error or self._failed(timed_out=True)

@@ -92,6 +92,9 @@ class Job:
             name, turn, count = contents
             known = epoch.domain(name).refused_elsewhere
             known[turn] = max(known.get(turn, (0, 0)), (count, sender))
+        elif kind == "passed":
+            domain = epoch.domain(contents[0])
+            domain.passed = max(domain.passed, contents[1])
         elif kind == "last turn":
             epoch.domain(contents[0]).last_turns[sender] = contents[1]
         else:

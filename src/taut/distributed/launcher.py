@@ -1,5 +1,6 @@
 """Starts ranks through mpiexec, and sees the job to its end."""
 
+import codecs
 import contextlib
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -15,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
+from taut import outputs
 from taut.distributed import library, notes, warden
 from taut.distributed.notes import Note
 from taut.distributed.outcome import FAILED, Outcome
@@ -26,8 +29,10 @@ _SETTINGS = {
     "OMPI_MCA_btl": "self,sm,tcp",  # looking for other networks takes over a second
 }
 _SENT_TO_OTHER_HOSTS = re.compile(r"(TAUT|OMP|HF|PYTHON).*|CC|PATH")
+# What Open MPI prints about signals and deaths that are dealt with.
 _MPIEXEC_CHATTER = re.compile(
-    rb"\w+: Forwarding signal \d+ to job\n|\[warn\] Epoll MOD.*\n|NBC_Progress: an error 7[57] .*\n+"
+    rb"(\w+: Forwarding signal \d+ to job|\[warn\] Epoll MOD.*|.* plm:ssh: Warning: setpgid.*"
+    rb"|NBC_Progress: an error 7[57] .*|Error in NBC_Start_round.*|Abort is in progress.*)\n+"
 )
 
 _LOOK_SECONDS = 0.05
@@ -45,13 +50,27 @@ def launch(size: int, program: Sequence[str], hostfile: Path | None) -> tuple[in
     # Bound to one core, a rank would run its model on one thread. The warden shares out the cores instead.
     command += ["--map-by", "node:oversubscribe", "--bind-to", "none"]
     command += ["--forward-signals", "SIGCONT,SIGTSTP,SIGUSR1,SIGUSR2," + warden.EVICT.name]
-    if hostfile:
-        command += ["--hostfile", str(hostfile)]
-        command += [word for name in environment if _SENT_TO_OTHER_HOSTS.fullmatch(name) for word in ("-x", name)]
-    command += warden.command(mark, _resolve(program, must_be_here=not hostfile))
+    rank_command = warden.command(mark, _resolve(program, must_be_here=not hostfile))
     end_with_us = partial(warden.die_with_parent, signal.SIGTERM)
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, preexec_fn=end_with_us) as mpiexec:
-        return _Supervisor(mpiexec, mark, size).run()
+    with tempfile.NamedTemporaryFile("w", prefix="taut-hosts-") as hosts:
+        if hostfile:
+            print(_read_hostfile(hostfile), file=hosts, flush=True)
+            command += ["--hostfile", hosts.name]
+            command += [word for name in environment if _SENT_TO_OTHER_HOSTS.fullmatch(name) for word in ("-x", name)]
+        command += rank_command
+        with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, preexec_fn=end_with_us) as mpiexec:
+            return _Supervisor(mpiexec, mark, size).run()
+
+
+def _read_hostfile(path: Path) -> str:
+    """mpiexec cannot read a byte order mark or a carriage return."""
+    with outputs.explaining(f"read the hostfile {path}"):
+        data = path.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").splitlines()
+    if not (hosts := [host for line in lines if (host := line.partition("#")[0].strip())]):
+        raise OptionError(f"the hostfile {path} names no host. Write one on each line.")
+    return "\n".join(hosts)
 
 
 def _resolve(program: Sequence[str], must_be_here: bool) -> list[str]:
@@ -96,7 +115,7 @@ class _Supervisor:
         self._relay(b"")
         code = self._mpiexec.wait()
         if code and not self._verdict and not any(rank.is_done for rank in self._outcome.ranks):
-            return code if code > 0 else FAILED, [f"mpiexec ended the job, with exit code {code}."]
+            return FAILED, [f"mpiexec gave up on the job (exit code {code}), as it does when it cannot reach a host."]
         return self._verdict or self._outcome.verdict()
 
     def _relay(self, data: bytes) -> None:

@@ -27,6 +27,8 @@ from taut.errors import GroupError, RankFailure
 
 # With less, ranks would remove each other for not being scheduled.
 _LEAST_PATIENCE_SECONDS = 0.1
+# Compiled C reads no mail, so only revoking ends its wait. But slower ranks must first finish what this one has passed.
+_SECONDS_TO_FINISH = 1.0
 _SECONDS_TO_BUILD = 2.0
 _MOST_ATTEMPTS = 8
 # A longer gap between two looks means that this rank was itself held up, which is not the others' fault.
@@ -54,7 +56,12 @@ def shrink(job: Job, patience: float) -> None:
         job.poll()
         if job.is_removed:
             raise removal(job)
-        job.epoch.end()
+        job.epoch.is_over = True
+        for name, domain in job.epoch.domains.items():
+            if domain.broken:
+                job.epoch.revoke([domain])
+            else:
+                job.tell_members("passed", name, domain.turn)
         _Agreement(job, max(patience, _LEAST_PATIENCE_SECONDS)).reach()
 
 
@@ -91,8 +98,12 @@ class _Agreement:
     def reach(self) -> None:
         self._propose()
         started = looked = time.monotonic()
+        sound = list(self._job.epoch.domains.values())
         while True:
             now = time.monotonic()
+            if sound and now - started > min(self._patience / 2, _SECONDS_TO_FINISH):
+                self._job.epoch.revoke(sound)
+                sound = []
             if now - looked > _LONGEST_GAP_SECONDS:
                 self._deadline = max(self._deadline, now + _LEAST_PATIENCE_SECONDS)
             looked = now
