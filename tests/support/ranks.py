@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,6 +93,14 @@ def run_ranks(size, script, *arguments, code=0, starter=None, guard=GUARD_SECOND
             finished = finish(process, Path(folder), guard)
     assert code in (None, finished.code), finished
     return finished
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + GUARD_SECONDS
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return found
 
 
 def pid_of_rank(process, rank):
