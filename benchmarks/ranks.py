@@ -165,7 +165,12 @@ def _save_model(path: Path, random: np.random.Generator) -> None:
         nodes.append(helper.make_node("MatMul", [f"x{layer}", f"w{layer}"], [f"product{layer}"]))
         nodes.append(helper.make_node("Relu", [f"product{layer}"], [f"x{layer + 1}"]))
     x, y = ([helper.make_tensor_value_info(f"x{end}", TensorProto.FLOAT, (_ROWS, 16))] for end in (0, len(weights)))
-    onnx.save(helper.make_model(helper.make_graph(nodes, "batch", x, y, weights), opset_imports=[helper.make_opsetid("", 21)]), path)
+    onnx.save(
+        helper.make_model(
+            helper.make_graph(nodes, "batch", x, y, weights), opset_imports=[helper.make_opsetid("", 21)]
+        ),
+        path,
+    )
 
 
 _PARTS = {"barrier": _time_barriers, "timeout": _time_timeouts, "recovery": _kill_and_recover}

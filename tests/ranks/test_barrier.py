@@ -142,12 +142,17 @@ def test_without_fault_tolerance_barriers_work_and_scale_in_is_refused():
     group.barrier()
     report(shrink=error_of(group.shrink))
     if RANK:
-        report(timeout=error_of(group.barrier, timeout_us=1000))
+        report(timeout=error_of(Group("new").barrier, timeout_us=1000))
+        signal_file("gave up")
+    else:
+        await_file("gave up")
+        report(late=error_of(Group("new").barrier))
     """
     mpiexec = [library.find_mpiexec(), "--allow-run-as-root", "--oversubscribe", "-n", "2"]
     results = run_ranks(2, script, starter=mpiexec, env={"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}).results
     assert all("needs Open MPI's fault tolerance" in results[rank]["shrink"] for rank in (0, 1))
     assert results[1]["timeout"].startswith("BarrierTimeout")
+    assert results[0]["late"].startswith("RankFailure")
 
 
 @pytest.mark.parametrize("name", ["", "x" * 128, None, b"bytes"])

@@ -18,6 +18,7 @@ class Domain:
     turn: int = 0
     passed: int = 0  # the last turn that a rank got through before it began to shrink
     broken: bool = False
+    may_pass: bool = False  # it broke in a barrier that this rank had entered, which late ranks can still pass
     abandoned: bool = False  # a peer wants every wait on it to end
     refusals: Counter[int] = field(default_factory=Counter)  # of this rank's calls, by turn
     refused_elsewhere: dict[int, tuple[int, int]] = field(default_factory=dict)  # by turn: how often, and by whom

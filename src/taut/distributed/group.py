@@ -84,7 +84,11 @@ class Group:
             request = communicator.Ibarrier()
         except self._job.mpi.Exception:
             raise self._interrupted(started, seconds) from None
-        self._await(request.Test, request, started, seconds)
+        try:
+            self._await(request.Test, request, started, seconds)
+        except BarrierTimeout:
+            self._domain.may_pass = True
+            raise
         return x
 
     def held_experts(self, experts: int, elastic: Elastic | None = None) -> tuple[int, ...]:
@@ -175,7 +179,8 @@ class Group:
 
     def _failed(self, timed_out: bool) -> GroupError:
         """Breaks the group until the next shrink, after a failure seen elsewhere. Gives the error to raise."""
-        self._job.poll()
+        if time.monotonic() - self._job.polled > _POLL_SECONDS:
+            self._job.poll()
         self._domain.broken = True
         if timed_out and not self._job.is_removed:
             return BarrierTimeout(f"rank {self.rank} timed out waiting for group {self._name!r}. {_RECOVER}")

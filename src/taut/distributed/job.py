@@ -1,6 +1,7 @@
 """This process's part in the job, which all its groups share: who is in, who is gone, and the way out."""
 
 import atexit
+import contextlib
 import os
 import sys
 import threading
@@ -98,7 +99,7 @@ class Job:
         elif kind == "last turn":
             epoch.domain(contents[0]).last_turns[sender] = contents[1]
         else:
-            epoch.is_over = True
+            epoch.is_over |= kind != "coming"
             self.votes.append(letter)
 
     def _leave(self) -> None:
@@ -107,7 +108,7 @@ class Job:
             return
         crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
         for stream in (sys.stdout, sys.stderr):
-            if stream and not stream.closed:
+            with contextlib.suppress(AttributeError, OSError, ValueError):  # it is None, a broken pipe or closed
                 stream.flush()
         notes.tell(Note.LEFT, [int(crashed)])
         if self.mpi.Is_finalized():
@@ -115,7 +116,7 @@ class Job:
         if crashed and not self.is_tolerant and self.size > 1:
             self.mpi.COMM_WORLD.Abort(1)  # the others have no way to go on
         for name, domain in self.epoch.domains.items():
-            self.tell_members("last turn", name, domain.turn)
+            self.tell_members("last turn", name, domain.turn - (domain.broken and not domain.may_pass))
         self.mail.send(range(self.size), self.epoch.number, "farewell")
         self.left[self.rank] = time.monotonic()
         may_revoke = self.is_tolerant
@@ -123,8 +124,8 @@ class Job:
             time.sleep(_LEAVING_NAP_SECONDS)
             self.poll()
             if may_revoke and self.has_left(self.rank):
-                # Compiled C reads no mail. A rank that timed out did arrive, so the others may still pass.
-                self.epoch.revoke(domain for domain in self.epoch.domains.values() if not domain.broken)
+                # Compiled C reads no mail.
+                self.epoch.revoke(domain for domain in self.epoch.domains.values() if not domain.may_pass)
                 may_revoke = False
         if self.has_seen_failure:
             notes.tell(Note.NOTICED, sorted(self.mail.dead))  # a peer may have told of a death before MPI did
