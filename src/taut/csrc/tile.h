@@ -25,7 +25,7 @@ typedef struct {
     // group of them, and `unroll` divides the number of whole groups. Each run starts a new row of `b`.
     taut_run taps[3], depth;
     int unroll;
-    bool slides;  // see taut_slide_run; `unroll` is then the whole run
+    bool slides;  // see taut_slide_run and taut_slide_window; `unroll` is then the whole run
     // `b` moves on by a row for each term.
     ptrdiff_t row_stride, panel_stride;
     // Each term prefetches this many bytes more of what the caller names.
@@ -96,9 +96,7 @@ TAUT_INLINE void taut_dot_term(const taut_kernel *kernel, const char *a, const c
                 weights[v] = taut_load_weights(kernel->encoding, from, v == vectors - 1 ? last_count : TAUT_LANES);
                 if (kernel->high * kernel->wide > 1) TAUT_SETTLE(weights[v]);
             }
-            vf sum = vf_fma(x, weights[v], sums[row * vectors + v].f);
-            TAUT_SETTLE(sum);
-            sums[row * vectors + v].f = sum;
+            sums[row * vectors + v].f = vf_accumulate(x, weights[v], sums[row * vectors + v].f);
         }
     }
 }
@@ -157,6 +155,12 @@ TAUT_INLINE void taut_slide_run(const taut_kernel *kernel, const char *a, const 
         }
 }
 
+// Overlapping windows read one element in several turns, or in several rounds of the loop. A compiler that sees this
+// keeps the element and spills the sums, so the pointer is hidden from it at these turns.
+TAUT_INLINE bool taut_rereads(const taut_kernel *kernel, int turn, ptrdiff_t term_stride) {
+    return turn == 0 || kernel->x_stride < kernel->unroll * term_stride;
+}
+
 TAUT_INLINE void taut_dot_groups(const taut_kernel *kernel, const char *a, const char *row, const void *prefetch,
                                  taut_sum *sums) {
     const ptrdiff_t run_bytes = kernel->depth.count * (4 / taut_group(kernel->encoding));
@@ -167,17 +171,19 @@ TAUT_INLINE void taut_dot_groups(const taut_kernel *kernel, const char *a, const
             row = taut_ahead(row, kernel->unroll * kernel->row_stride);
             continue;
         }
+        const char *run = a + at;
         TAUT_NO_UNROLL for (ptrdiff_t term = 0; term < run_bytes / 4; term += kernel->unroll) {
             TAUT_EACH(line, (prefetch_bytes + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
             prefetch = taut_ahead(prefetch, prefetch_bytes);
             TAUT_EACH(turn, kernel->unroll) {
-                if (kernel->x_stride < kernel->unroll * 4) a = taut_opaque(a);
-                taut_dot_group(kernel, a + at + (term + turn) * 4, 4, row + turn * kernel->row_stride, sums);
+                if (taut_rereads(kernel, turn, 4)) run = taut_opaque(run);
+                taut_dot_group(kernel, run + turn * 4, 4, row + turn * kernel->row_stride, sums);
             }
+            run += kernel->unroll * 4;
             row = taut_ahead(row, kernel->unroll * kernel->row_stride);
         }
         if (run_bytes % 4) {
-            taut_dot_group(kernel, a + at + run_bytes / 4 * 4, run_bytes % 4, row, sums);
+            taut_dot_group(kernel, run, run_bytes % 4, row, sums);
             row = taut_ahead(row, kernel->row_stride);
         }
     }
@@ -192,11 +198,11 @@ TAUT_INLINE void taut_dot_terms(const taut_kernel *kernel, const char *a, const 
             TAUT_EACH(line, (prefetch_bytes + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
             prefetch = taut_ahead(prefetch, prefetch_bytes);
             TAUT_EACH(turn, kernel->unroll) {
-                // Overlapping windows read one element in several turns, and keeping it would spill the sums.
-                if (kernel->x_stride < kernel->unroll * kernel->depth.stride) run = taut_opaque(run);
-                taut_dot_term(kernel, run + (k + turn) * kernel->depth.stride, row + turn * kernel->row_stride,
-                              last_count, sums);
+                if (taut_rereads(kernel, turn, kernel->depth.stride)) run = taut_opaque(run);
+                taut_dot_term(kernel, run + turn * kernel->depth.stride, row + turn * kernel->row_stride, last_count,
+                              sums);
             }
+            run = taut_ahead(run, kernel->unroll * kernel->depth.stride);
             row = taut_ahead(row, kernel->unroll * kernel->row_stride);
         }
     }

@@ -11,6 +11,15 @@ TAUT_INLINE vf vf_abs(vf x) { return vf_from_bits(vi_and(vf_bits(x), vi_splat(IN
 TAUT_INLINE vf vf_min(vf a, vf b) { return vf_select(vf_is_nan(b), b, vf_at_most(a, b)); }
 TAUT_INLINE vf vf_max(vf a, vf b) { return vf_select(vf_is_nan(b), b, vf_at_least(a, b)); }
 
+#ifndef TAUT_HAS_ACCUMULATE
+// vf_fma, for a sum that stays in its register.
+TAUT_INLINE vf vf_accumulate(vf a, vf b, vf sum) {
+    sum = vf_fma(a, b, sum);
+    TAUT_SETTLE(sum);
+    return sum;
+}
+#endif
+
 TAUT_INLINE vi vi_neg(vi x) { return vi_sub(vi_splat(0), x); }
 TAUT_INLINE vi vi_abs(vi x) { return vi_max(x, vi_neg(x)); }
 TAUT_INLINE vi vi_not(vi x) { return vi_xor(x, vi_splat(-1)); }

@@ -13,21 +13,43 @@ TAUT_INLINE taut_sum taut_window_weights(const taut_kernel *kernel, const void *
     return (taut_sum){.f = taut_load_weights(kernel->encoding, from, count)};
 }
 
-TAUT_INLINE void taut_window_term(const taut_kernel *kernel, taut_window_function function, const void *a,
-                                  ptrdiff_t count, const taut_sum *weights, taut_sum *sum) {
-    if (function == TAUT_DEPTHWISE && kernel->encoding == TAUT_I8) {
-        const vi x = TAUT_SIGNED_ACTIVATIONS ? vi_load_int8(a, count) : vi_load_uint8(a, count);
-        vi total = vi_add(sum->i, vi_mul_small(x, weights->i));
+TAUT_INLINE taut_sum taut_window_input(const taut_kernel *kernel, const void *a, ptrdiff_t count) {
+    if (kernel->encoding != TAUT_I8) return (taut_sum){.f = vf_load(a, count)};
+    return (taut_sum){.i = TAUT_SIGNED_ACTIVATIONS ? vi_load_int8(a, count) : vi_load_uint8(a, count)};
+}
+
+TAUT_INLINE void taut_window_term(const taut_kernel *kernel, taut_window_function function, taut_sum x,
+                                  const taut_sum *weights, taut_sum *sum) {
+    if (kernel->encoding == TAUT_I8) {
+        vi total = vi_add(sum->i, vi_mul_small(x.i, weights->i));
         TAUT_SETTLE(total);
         sum->i = total;
-        return;
+    } else if (function == TAUT_DEPTHWISE) {
+        sum->f = vf_accumulate(x.f, weights->f, sum->f);
+    } else {
+        vf total = function == TAUT_SUM_POOL ? vf_add(sum->f, x.f) : vf_max(sum->f, x.f);
+        TAUT_SETTLE(total);
+        sum->f = total;
     }
-    const vf x = vf_load(a, count);
-    vf total = function == TAUT_DEPTHWISE  ? vf_fma(x, weights->f, sum->f)
-               : function == TAUT_SUM_POOL ? vf_add(sum->f, x)
-                                           : vf_max(sum->f, x);
-    TAUT_SETTLE(total);
-    sum->f = total;
+}
+
+// Loads each input of one row of the tile once, and gives it to every position whose window has it. Only one is alive
+// at a time, which leaves nearly all the registers to the sums.
+TAUT_INLINE void taut_slide_window(const taut_kernel *kernel, taut_window_function function, const char *run,
+                                   ptrdiff_t count, const taut_sum *weights, taut_sum *sums) {
+    const int step = (int)(kernel->x_stride / kernel->depth.stride);
+    TAUT_EACH(input, (kernel->wide - 1) * step + kernel->unroll) {
+        taut_sum x = taut_window_input(kernel, run + input * kernel->depth.stride, count);
+        if (kernel->encoding == TAUT_I8)
+            TAUT_SETTLE_NOW(x.i);
+        else
+            TAUT_SETTLE_NOW(x.f);
+        TAUT_EACH(turn, kernel->unroll) {
+            const int position = (input - turn) / step;
+            if (input >= turn && (input - turn) % step == 0 && position < kernel->wide)
+                taut_window_term(kernel, function, x, &weights[turn], &sums[position]);
+        }
+    }
 }
 
 TAUT_INLINE void taut_window(const taut_kernel *kernel, taut_window_function function, const void *a, const void *b,
@@ -44,11 +66,18 @@ TAUT_INLINE void taut_window(const taut_kernel *kernel, taut_window_function fun
                 }
                 row += kernel->unroll * kernel->row_stride;
             }
+            if (kernel->slides) {
+                TAUT_EACH(y, kernel->high) {
+                    const char *line = taut_opaque(run + y * kernel->y_stride);
+                    taut_slide_window(kernel, function, line, count, weights, sums + y * kernel->wide);
+                }
+                continue;
+            }
             // Position by position, so that neighbours share their loads and few are alive at once.
             TAUT_EACH(position, kernel->high * kernel->wide)
                 TAUT_EACH(turn, kernel->unroll) {
                     const char *from = run + taut_row_offset(kernel, position) + turn * kernel->depth.stride;
-                    taut_window_term(kernel, function, from, count, &weights[turn], &sums[position]);
+                    taut_window_term(kernel, function, taut_window_input(kernel, from, count), &weights[turn], &sums[position]);
                 }
         }
     }

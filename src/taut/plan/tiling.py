@@ -22,6 +22,7 @@ _WEIGHTS_IN_CACHE = 128 << 10
 _ROWS_AN_UNPACKING = 256  # which then costs a few percent
 _MOST_UNROLL = 8
 _SMALL_EXTENT = 4
+_MOST_WINDOW_SUMS = 16
 
 
 def choose_tiles(machine: Machine, step: Tiled) -> None:
@@ -78,10 +79,23 @@ def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns:
         if _goes_by_lane(machine, step):
             most_rows = (target.registers - vectors - 1) // (vectors + 1)
         if step.function != "dot":
-            most_rows = min(most_rows, target.registers // 2 - 2, 16)
+            spare = _window_taps(step) + 1 + step.encoding.name.startswith("I8") if _window_slides(step) else None
+            most_rows = min(most_rows, target.registers - (spare or target.registers // 2 + 2), _MOST_WINDOW_SUMS)
         for high in range(1, min(height, most_rows) + 1):
             for wide in range(1, min(width, most_rows // high) + 1):
                 yield Tile(high, wide, vectors)
+
+
+def _window_taps(step: Tiled) -> int:
+    return dims.upper(step.runs[-1][0])
+
+
+def _window_slides(step: Tiled) -> bool:
+    """Whether neighbouring windows of a depthwise convolution overlap, as taut_slide_window in csrc/window.h needs."""
+    (taps, pitch), move = step.runs[-1], step.sources[0].strides[-2]
+    if step.function != "depthwise" or not (isinstance(taps, int) and isinstance(pitch, int) and isinstance(move, int)):
+        return False
+    return taps <= _MOST_UNROLL and 0 < move < taps * pitch and move % pitch == 0 and move <= 2 * pitch
 
 
 def _decodes_in_registers(machine: Machine, step: Tiled, rows: int) -> bool:
@@ -160,7 +174,7 @@ def _unrolled(machine: Machine, step: Tiled, tile: Tile) -> Tile:
     if not isinstance(count, int):
         return tile
     count //= step.encoding.group
-    if _slides(machine, step, tile, count):
+    if _window_slides(step) or _slides(machine, step, tile, count):
         return replace(tile, unroll=count, slides=True)
     if count <= _MOST_UNROLL and count * tile.sums <= 200:
         return replace(tile, unroll=max(count, 1))

@@ -132,6 +132,14 @@ TAUT_INLINE vf vf_sub(vf a, vf b) { return _mm256_sub_ps(a, b); }
 TAUT_INLINE vf vf_mul(vf a, vf b) { return _mm256_mul_ps(a, b); }
 TAUT_INLINE vf vf_div(vf a, vf b) { return _mm256_div_ps(a, b); }
 TAUT_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+#if defined(__GNUC__)
+// Left to choose among the instruction's three forms, gcc moves sums from register to register until one spills.
+#define TAUT_HAS_ACCUMULATE 1
+TAUT_INLINE vf vf_accumulate(vf a, vf b, vf sum) {
+    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+#endif
 TAUT_INLINE vf vf_sqrt(vf x) { return _mm256_sqrt_ps(x); }
 TAUT_INLINE vf vf_floor(vf x) { return _mm256_floor_ps(x); }
 TAUT_INLINE vf vf_ceil(vf x) { return _mm256_ceil_ps(x); }
