@@ -1,10 +1,14 @@
 """Compiled C against the interpreter, with no warnings, and with the same bits on any number of threads."""
 
+import numpy as np
 import pytest
 from support import compiled, random_graphs
 from support.c_kernels import TARGETS
 from support.edge_graphs import EDGES
 from support.requirements import require_program
+
+from taut import ir
+from taut.ir.dtypes import F32, I8, U8
 
 _FAMILIES = {"matmul": 8, "conv": 8, "pool": 3, "attention": 3, "tangle": 5, "epilogues": 1}
 # Each build draws other graphs, so that together they cover more.
@@ -35,3 +39,42 @@ def test_large_graphs_give_the_same_bits_on_any_number_of_threads(tmp_path):
     programs, failures = compiled.disagreements(modules, tmp_path, "native")
     assert failures == {}
     assert sum(program.parallel for program in programs) >= 5
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_byte_products_are_exact_where_pairs_of_them_just_fit_16_bits_and_just_do_not(target, tmp_path):
+    tables = [np.tile(np.array([-size, size, -size + 1], I8), (135, 7)) for size in (64, 65, 127)]
+    module = compiled.module_of(
+        lambda *xs: [x @ ir.constant(w) for x in xs for w in tables], (U8, (7, 135)), (U8, (135,))
+    )
+    (runner,) = compiled.build([compiled.translate(module, target)], tmp_path)
+    assert runner.program.code.count(".small_weights") == 2
+    xs = [np.full(port.shape, 255, U8) for port in module.inputs]
+    compiled.assert_close(runner(xs), [x.astype(np.int32) @ w.astype(np.int32) for x in xs for w in tables])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_function_gives_the_same_bits_after_a_product_as_alone(target, tmp_path):
+    """The product leaves its input as it is, and its tile takes the function in bundles."""
+
+    def body(x):
+        functions = ("exp", "tanh", "sigmoid", "erf")
+        return [ir.apply(function, y) for function in functions for y in (x, x @ ir.constant(np.eye(37, dtype=F32)))]
+
+    (runner,) = compiled.build([compiled.translate(compiled.module_of(body, (F32, (23, 37))), target)], tmp_path)
+    assert ("vf_erf_all" in runner.program.code) == (target != "generic")
+    results = runner([np.random.default_rng(0).standard_normal((23, 37), F32) * np.geomspace(1e-3, 99, 37, dtype=F32)])
+    assert [y.tobytes() for y in results[::2]] == [y.tobytes() for y in results[1::2]]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_attention_over_many_keys_agrees_with_the_interpreter(target, tmp_path):
+    def attend(causal, mask_rows, keys):
+        return compiled.module_of(
+            lambda q, k, v, mask: ir.attention(q, k, v, 0.2, mask, causal, window=150 if causal else 0),
+            *[(F32, (1, 2, length, 70)) for length in (37, keys, keys)],
+            (F32, (mask_rows, keys)),
+        )
+
+    modules = {"plain": attend(None, 1, 129), "causal": attend(264, 37, 301)}
+    assert compiled.disagreements(modules, tmp_path, target)[1] == {}

@@ -14,6 +14,9 @@
 
 #define TAUT_MOST_ATTENTION_SUMS 32
 #define TAUT_FEW_QUERIES 4
+// A block of queries passes over this many values at a time, which stay in the first cache meanwhile.
+#define TAUT_KEYS_A_PASS 64
+#define TAUT_SOFTMAX_BUNDLE 4
 
 // In elements.
 typedef struct {
@@ -34,6 +37,8 @@ typedef struct {
     ptrdiff_t causal_offset,
         window;  // query i sees keys up to i + causal_offset, and at most `window` unless that is 0
     int vectors, key_rows, query_rows;  // the tiles: key_rows of scores and query_rows of results, by `vectors`
+    int unroll;                         // divides `depth`
+    bool prefetches;                    // when a head's keys and values outgrow the second cache
 } taut_attention;
 
 // One head's tensors, from the first query of a block.
@@ -48,26 +53,43 @@ TAUT_INLINE vf taut_guarded(const taut_attention *shape, vf x) {
     return shape->guard == TAUT_GUARD_NAN ? vf_select(vf_is_nan(x), vf_splat(0.0f), x) : x;
 }
 
-// out = weights @ v * scales, for `rows` queries of which `real_rows` exist.
+// The rows of a head are far apart, which the processor's own prefetcher follows poorly.
+TAUT_INLINE void taut_prefetch_rows(const float *first, ptrdiff_t stride, ptrdiff_t length, ptrdiff_t from, int rows) {
+    TAUT_NO_UNROLL for (ptrdiff_t row = from; row < from + rows; row++) {
+        for (ptrdiff_t at = 0; at < length; at += 16) TAUT_PREFETCH(taut_ahead(first, 4 * (row * stride + at)));
+    }
+}
+
+// out = weights @ v * scales, for `rows` queries of which `real_rows` exist. This adds the keys of one `pass`.
 TAUT_INLINE void taut_weigh_values(const taut_attention *shape, const taut_head *head, const float *weights,
                                    ptrdiff_t weight_stride, const float *scales, int rows, int vectors,
-                                   ptrdiff_t real_rows, ptrdiff_t column, ptrdiff_t last_count, float *out) {
+                                   ptrdiff_t real_rows, taut_range pass, ptrdiff_t column, ptrdiff_t last_count,
+                                   float *out) {
     const taut_kernel kernel = {.high = 1,
                                 .wide = rows,
                                 .vectors = vectors,
                                 .x_stride = 4,
                                 .taps = {{1, 0}, {1, 0}, {1, 0}},
-                                .depth = {head->keys.end - head->keys.begin, 4 * weight_stride},
+                                .depth = {pass.end - pass.begin, 4 * weight_stride},
                                 .unroll = 1,
                                 .row_stride = 4 * shape->v.row,
                                 .panel_stride = 4 * TAUT_PANEL};
     taut_sum sums[TAUT_MOST_ATTENTION_SUMS];
-    taut_dot(&kernel, weights, head->v + column, last_count, NULL, sums);
+    taut_fill_sums(&kernel, 0.0f, sums);
+    TAUT_EACH(row, rows) {
+        if (pass.begin == 0 || row >= real_rows) continue;
+        TAUT_EACH(v, vectors) {
+            const float *from = out + row * shape->out.row + column + v * TAUT_LANES;
+            sums[row * vectors + v].f = vf_load(from, v == vectors - 1 ? last_count : TAUT_LANES);
+        }
+    }
+    taut_add_dot(&kernel, weights + pass.begin * weight_stride, head->v + pass.begin * shape->v.row + column,
+                 last_count, NULL, sums);
     TAUT_EACH(row, rows) {
         if (row >= real_rows) continue;
+        const vf scale = vf_splat(pass.end == head->keys.end - head->keys.begin ? scales[row] : 1.0f);
         TAUT_EACH(v, vectors) {
-            const vf result = vf_mul(sums[row * vectors + v].f, vf_splat(scales[row]));
-            vf_store(out + row * shape->out.row + column + v * TAUT_LANES, result,
+            vf_store(out + row * shape->out.row + column + v * TAUT_LANES, vf_mul(sums[row * vectors + v].f, scale),
                      v == vectors - 1 ? last_count : TAUT_LANES);
         }
     }
@@ -75,17 +97,19 @@ TAUT_INLINE void taut_weigh_values(const taut_attention *shape, const taut_head 
 
 TAUT_INLINE void taut_weigh_all_values(const taut_attention *shape, const taut_head *head, const float *weights,
                                        ptrdiff_t weight_stride, const float *scales, int rows, int vectors,
-                                       ptrdiff_t real_rows, float *out) {
+                                       ptrdiff_t real_rows, taut_range pass, float *out) {
     const ptrdiff_t width = vectors * TAUT_LANES, whole = shape->value_depth / width * width;
     TAUT_NO_UNROLL for (ptrdiff_t column = 0; column < whole; column += width) taut_weigh_values(
-        shape, head, weights, weight_stride, scales, rows, vectors, real_rows, column, TAUT_LANES, out);
-    TAUT_NO_UNROLL for (ptrdiff_t column = whole; column < shape->value_depth; column += TAUT_LANES) taut_weigh_values(
-        shape, head, weights, weight_stride, scales, rows, 1, real_rows, column, shape->value_depth - column, out);
+        shape, head, weights, weight_stride, scales, rows, vectors, real_rows, pass, column, TAUT_LANES, out);
+    TAUT_NO_UNROLL for (ptrdiff_t column = whole; column < shape->value_depth; column += TAUT_LANES)
+        taut_weigh_values(shape, head, weights, weight_stride, scales, rows, 1, real_rows, pass, column,
+                          shape->value_depth - column, out);
 }
 
-// Writes the masked scores of `rows` keys from `key`, and raises `highest` to them.
+// Writes the masked scores of `rows` keys from `key`, and raises `maxima` to them. Those wait in memory, since the
+// tile needs every register.
 TAUT_INLINE void taut_score_keys(const taut_attention *shape, const taut_head *head, const float *queries,
-                                 ptrdiff_t key, int rows, float *scores, vf *highest) {
+                                 ptrdiff_t key, int rows, float *scores, float *maxima) {
     const int vectors = shape->vectors, block = vectors * TAUT_LANES;
     const taut_kernel kernel = {.high = 1,
                                 .wide = rows,
@@ -93,22 +117,33 @@ TAUT_INLINE void taut_score_keys(const taut_attention *shape, const taut_head *h
                                 .x_stride = 4 * shape->k.row,
                                 .taps = {{1, 0}, {1, 0}, {1, 0}},
                                 .depth = {shape->depth, 4},
-                                .unroll = 1,
+                                .unroll = shape->unroll,
                                 .row_stride = 4 * block,
                                 .panel_stride = 4 * TAUT_PANEL};
     taut_sum sums[TAUT_MOST_ATTENTION_SUMS];
+    if (shape->prefetches) taut_prefetch_rows(head->k, shape->k.row, shape->depth, key + 2 * rows, rows);
     taut_dot(&kernel, head->k + key * shape->k.row, queries, TAUT_LANES, NULL, sums);
-    TAUT_EACH(row, rows)
-        TAUT_EACH(v, vectors)
-            vf_store(scores + (key + row) * block + v * TAUT_LANES, sums[row * vectors + v].f, TAUT_LANES);
-    TAUT_NO_UNROLL for (ptrdiff_t at = key; at < key + rows; at++) {
+    vf highest[TAUT_MOST_VECTORS];
+    TAUT_EACH(v, vectors) highest[v] = vf_load(maxima + v * TAUT_LANES, TAUT_LANES);
+    // What is cheap is done while the scores are in registers.
+    const bool masks_each_query = shape->masked && shape->mask.row, plain = !masks_each_query && !shape->causal;
+    TAUT_EACH(row, rows) {
+        TAUT_EACH(v, vectors) {
+            vf score = sums[row * vectors + v].f;
+            if (shape->masked && !masks_each_query)
+                score = vf_add(score, vf_splat(head->mask[(key + row) * shape->mask_key_stride]));
+            vf_store(scores + (key + row) * block + v * TAUT_LANES, score, TAUT_LANES);
+            if (plain) highest[v] = vf_at_least(score, highest[v]);
+        }
+    }
+    const ptrdiff_t end = plain ? key : key + rows;
+    TAUT_NO_UNROLL for (ptrdiff_t at = key; at < end; at++) {
         TAUT_EACH(v, vectors) {
             const ptrdiff_t query = v * TAUT_LANES;
             vf score = vf_load(scores + at * block + query, TAUT_LANES);
-            if (shape->masked && query < head->queries) {
+            if (masks_each_query && query < head->queries) {
                 const float *mask = head->mask + at * shape->mask_key_stride + query * shape->mask.row;
-                score = vf_add(score, shape->mask.row ? vf_load_strided(mask, shape->mask.row, head->queries - query)
-                                                      : vf_splat(*mask));
+                score = vf_add(score, vf_load_strided(mask, shape->mask.row, head->queries - query));
             }
             if (shape->causal) {
                 const ptrdiff_t first_behind = head->first_query + query + shape->causal_offset - head->keys.begin - at;
@@ -117,9 +152,23 @@ TAUT_INLINE void taut_score_keys(const taut_attention *shape, const taut_head *h
                 if (shape->window) hidden = vm_or(hidden, vi_le(vi_splat((int32_t)shape->window), behind));
                 score = vf_select(hidden, vf_splat(-INFINITY), score);
             }
-            if (shape->masked || shape->causal) vf_store(scores + at * block + query, score, TAUT_LANES);
+            vf_store(scores + at * block + query, score, TAUT_LANES);
             highest[v] = vf_at_least(score, highest[v]);
         }
+    }
+    TAUT_EACH(v, vectors) vf_store(maxima + v * TAUT_LANES, highest[v], TAUT_LANES);
+}
+
+// Turns the scores of `keys` keys into weights, and adds those to `total`.
+TAUT_INLINE void taut_weigh_keys(const taut_attention *shape, int keys, const vf *highest, float *scores, vf *total) {
+    const int count = keys * shape->vectors, bundle = count <= TAUT_SOFTMAX_BUNDLE ? count : 1;
+    vf weights[TAUT_MOST_VECTORS];
+    TAUT_EACH(i, count) weights[i] = vf_sub(vf_load(scores + i * TAUT_LANES, TAUT_LANES), highest[i % shape->vectors]);
+    const int bundles = count / bundle;
+    TAUT_EACH(i, bundles) vf_exp_of_negative_bundle(weights + i * bundle, bundle);
+    TAUT_EACH(i, count) {
+        vf_store(scores + i * TAUT_LANES, taut_guarded(shape, weights[i]), TAUT_LANES);
+        total[i % shape->vectors] = vf_add(total[i % shape->vectors], weights[i]);
     }
 }
 
@@ -132,33 +181,44 @@ TAUT_INLINE void taut_attend_block(const taut_attention *shape, const taut_head 
         for (ptrdiff_t d = 0; d < shape->depth; d++) queries[d * block + query] = from[d] * shape->scale;
     }
 
-    vf highest[TAUT_MOST_VECTORS], total[TAUT_MOST_VECTORS];
-    TAUT_EACH(v, vectors) highest[v] = vf_splat(-INFINITY), total[v] = vf_splat(0.0f);
+    float *const maxima = scales;
+    TAUT_EACH(v, vectors) vf_store(maxima + v * TAUT_LANES, vf_splat(-INFINITY), TAUT_LANES);
     const ptrdiff_t whole = keys / shape->key_rows * shape->key_rows;
     TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < whole; key += shape->key_rows)
-        taut_score_keys(shape, head, queries, key, shape->key_rows, scores, highest);
+        taut_score_keys(shape, head, queries, key, shape->key_rows, scores, maxima);
     TAUT_NO_UNROLL for (ptrdiff_t key = whole; key < keys; key++)
-        taut_score_keys(shape, head, queries, key, 1, scores, highest);
+        taut_score_keys(shape, head, queries, key, 1, scores, maxima);
     // A blind query's weights then come to 0, where any other's come to 1 or more.
     const bool blind = shape->guard == TAUT_GUARD_BLIND;
-    TAUT_EACH(v, vectors) highest[v] = blind ? vf_at_least(highest[v], vf_splat(-FLT_MAX)) : highest[v];
-    TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < keys; key++) {
-        TAUT_EACH(v, vectors) {
-            float *score = scores + key * block + v * TAUT_LANES;
-            const vf weight = vf_exp_of_negative(vf_sub(vf_load(score, TAUT_LANES), highest[v]));
-            vf_store(score, taut_guarded(shape, weight), TAUT_LANES);
-            total[v] = vf_add(total[v], weight);
-        }
+    vf highest[TAUT_MOST_VECTORS], total[TAUT_MOST_VECTORS];
+    TAUT_EACH(v, vectors) {
+        highest[v] = vf_at_least(vf_load(maxima + v * TAUT_LANES, TAUT_LANES), vf_splat(blind ? -FLT_MAX : -INFINITY));
+        total[v] = vf_splat(0.0f);
     }
+    const int together = (int)taut_max(TAUT_SOFTMAX_BUNDLE / vectors, 1);
+    const ptrdiff_t bundled = keys / together * together;
+    TAUT_NO_UNROLL for (ptrdiff_t key = 0; key < bundled; key += together)
+        taut_weigh_keys(shape, together, highest, scores + key * block, total);
+    TAUT_NO_UNROLL for (ptrdiff_t key = bundled; key < keys; key++)
+        taut_weigh_keys(shape, 1, highest, scores + key * block, total);
     TAUT_EACH(v, vectors) {
         if (blind) total[v] = vf_at_least(total[v], vf_splat(0.5f));
         const vf scale = vf_div(vf_splat(1.0f), shape->keys ? total[v] : vf_splat(1.0f));
         vf_store(scales + v * TAUT_LANES, taut_guarded(shape, scale), TAUT_LANES);
     }
 
-    TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < head->queries; query += shape->query_rows)
-        taut_weigh_all_values(shape, head, scores + query, block, scales + query, shape->query_rows, vectors,
-                              head->queries - query, head->out + query * shape->out.row);
+    const ptrdiff_t end = taut_max(keys, 1);  // one pass over no keys writes zeros
+    TAUT_NO_UNROLL for (ptrdiff_t first = 0; first < end; first += TAUT_KEYS_A_PASS) {
+        const taut_range pass = {first, taut_min(first + TAUT_KEYS_A_PASS, keys)};
+        TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < head->queries; query += shape->query_rows) {
+            if (shape->prefetches)
+                taut_prefetch_rows(head->v, shape->v.row, shape->value_depth,
+                                   pass.end + query * TAUT_KEYS_A_PASS / block,
+                                   shape->query_rows * TAUT_KEYS_A_PASS / block);
+            taut_weigh_all_values(shape, head, scores + query, block, scales + query, shape->query_rows, vectors,
+                                  head->queries - query, pass, head->out + query * shape->out.row);
+        }
+    }
 }
 
 TAUT_INLINE void taut_attend_one(const taut_attention *shape, const taut_head *head, float *scores) {
@@ -184,7 +244,7 @@ TAUT_INLINE void taut_attend_one(const taut_attention *shape, const taut_head *h
     if (shape->guard == TAUT_GUARD_NAN ? scale != scale : shape->guard == TAUT_GUARD_BLIND && scale == INFINITY)
         scale = 0.0f;
     const int vectors = (int)taut_max(taut_min(shape->value_depth / TAUT_LANES, 8), 1);
-    taut_weigh_all_values(shape, head, scores, 1, &scale, 1, vectors, 1, head->out);
+    taut_weigh_all_values(shape, head, scores, 1, &scale, 1, vectors, 1, (taut_range){0, keys}, head->out);
 }
 
 TAUT_INLINE ptrdiff_t taut_offset(taut_strides strides, ptrdiff_t batch, ptrdiff_t head, ptrdiff_t row) {

@@ -11,17 +11,19 @@
 #include "status.h"
 
 // Kernels take their sizes as arguments and are inlined into each step, where the sizes are constants.
-// A step is never inlined, so that the stack holds one step's frame at a time.
+// A step is never inlined, so that the stack holds one step's frame at a time. Nor is what steps share.
 #if defined(__CUDACC__)
 #define TAUT_INLINE static inline __host__ __device__ __attribute__((unused))
 #elif defined(__GNUC__)
 #define TAUT_INLINE static inline __attribute__((always_inline, unused))
 #define TAUT_STEP static __attribute__((noinline))
+#define TAUT_SHARED static __attribute__((noinline, unused))
 #define TAUT_PREFETCH(address) __builtin_prefetch(address, 0, 3)
 #define TAUT_PREFETCH_FAR(address) __builtin_prefetch(address, 0, 2)
 #else
 #define TAUT_INLINE static inline
 #define TAUT_STEP static
+#define TAUT_SHARED static inline
 #define TAUT_PREFETCH(address) ((void)(address))
 #define TAUT_PREFETCH_FAR(address) ((void)(address))
 #endif

@@ -25,7 +25,8 @@ typedef struct {
     // group of them, and `unroll` divides the number of whole groups. Each run starts a new row of `b`.
     taut_run taps[3], depth;
     int unroll;
-    bool slides;  // see taut_slide_run and taut_slide_window; `unroll` is then the whole run
+    bool slides;         // see taut_slide_run and taut_slide_window; `unroll` is then the whole run
+    bool small_weights;  // bytes from -64 to 64, as quantisers make on request
     // `b` moves on by a row for each term.
     ptrdiff_t row_stride, panel_stride;
     // Each term prefetches this many bytes more of what the caller names.
@@ -114,9 +115,35 @@ TAUT_INLINE void taut_add_bytes_staggered(vi x, const vi *weights, int vectors, 
 }
 #endif
 
+#ifdef TAUT_DOTS_BYTES_IN_PASSES
+// The even bytes of the whole tile and then the odd, so that only half the widened weights need registers.
+TAUT_INLINE void taut_add_bytes_in_passes(const taut_kernel *kernel, const char *a, ptrdiff_t bytes, const char *b,
+                                          taut_sum *sums) {
+    const int vectors = kernel->vectors;
+    TAUT_EACH(odd, 2) {
+        a = taut_opaque(a), b = taut_opaque(b);
+        vi weights[TAUT_MOST_VECTORS];
+        TAUT_EACH(v, vectors) {
+            const void *from = b + taut_column_offset(kernel, v * TAUT_LANES);
+            weights[v] = vi_widen_weights(vi_load_int32(from, TAUT_LANES), odd);
+        }
+        TAUT_EACH(row, kernel->high * kernel->wide) {
+            const vi x = vi_widen_activations(taut_splat_group(a + taut_row_offset(kernel, row), bytes), odd);
+            TAUT_EACH(v, vectors) sums[row * vectors + v].i = vi_dot_halves(x, weights[v], sums[row * vectors + v].i);
+        }
+    }
+}
+#endif
+
 // The same for a group, of which `a` holds `bytes` bytes.
 TAUT_INLINE void taut_dot_group(const taut_kernel *kernel, const char *a, ptrdiff_t bytes, const char *b,
                                 taut_sum *sums) {
+#ifdef TAUT_DOTS_BYTES_IN_PASSES
+    if (kernel->encoding == TAUT_U8_I8 && !kernel->small_weights && kernel->high * kernel->wide > 1) {
+        taut_add_bytes_in_passes(kernel, a, bytes, b, sums);
+        return;
+    }
+#endif
     const int vectors = kernel->vectors;
     vi weights[TAUT_MOST_VECTORS];
     TAUT_EACH(v, vectors) {
@@ -128,6 +155,13 @@ TAUT_INLINE void taut_dot_group(const taut_kernel *kernel, const char *a, ptrdif
 #ifdef TAUT_DOTS_BYTES_IN_HALVES
         if (kernel->encoding == TAUT_U8_I8) {
             taut_add_bytes_staggered(x, weights, vectors, sums + row * vectors);
+            continue;
+        }
+#endif
+#ifdef TAUT_DOTS_SMALL_BYTES
+        if (kernel->small_weights) {
+            taut_sum *const own = sums + row * vectors;
+            TAUT_EACH(v, vectors) own[v].i = vi_dot_small_bytes(x, weights[v], own[v].i);
             continue;
         }
 #endif
@@ -212,11 +246,10 @@ TAUT_INLINE void taut_dot_terms(const taut_kernel *kernel, const char *a, const 
 #include "tile_by_lane.h"
 #endif
 
-// sums[row * vectors + v] = the product of a row of `a` and a vector of columns of `b`.
+// sums[row * vectors + v] += the product of a row of `a` and a vector of columns of `b`.
 // The last vector reads only `last_count` columns if it is float32; the other encodings are padded.
-TAUT_INLINE void taut_dot(const taut_kernel *kernel, const void *a, const void *b, ptrdiff_t last_count,
-                          const void *prefetch, taut_sum *sums) {
-    taut_fill_sums(kernel, 0.0f, sums);
+TAUT_INLINE void taut_add_dot(const taut_kernel *kernel, const void *a, const void *b, ptrdiff_t last_count,
+                              const void *prefetch, taut_sum *sums) {
 #ifdef TAUT_MULTIPLIES_BY_LANE
     if (taut_goes_by_lane(kernel)) {
         taut_dot_by_lane(kernel, a, b, last_count, prefetch, sums);
@@ -228,6 +261,12 @@ TAUT_INLINE void taut_dot(const taut_kernel *kernel, const void *a, const void *
     else
         taut_dot_terms(kernel, a, b, last_count, prefetch, sums);
     taut_hand_over(kernel, sums);
+}
+
+TAUT_INLINE void taut_dot(const taut_kernel *kernel, const void *a, const void *b, ptrdiff_t last_count,
+                          const void *prefetch, taut_sum *sums) {
+    taut_fill_sums(kernel, 0.0f, sums);
+    taut_add_dot(kernel, a, b, last_count, prefetch, sums);
 }
 
 #endif

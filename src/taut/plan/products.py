@@ -15,6 +15,7 @@ from taut.plan.micro_tiling import choose_micro_tiles
 from taut.plan.steps import Tiled, TileFunction
 from taut.plan.terms import Formula, Term
 from taut.plan.tiling import choose_tiles, count_tiles
+from taut.plan.winograd import add_winograd
 from taut.weights.encodings import encoding_for
 from taut.weights.panels import PANEL
 
@@ -78,6 +79,7 @@ def plan_product(
         product = _sliding(node, a, inputs[1] if node.op == "conv" else None, results)
     step = _tiled(matrices, node, product, result)
     (choose_micro_tiles if machine.target.core else choose_tiles)(machine, step)
+    add_winograd(machine, node, a, step)
     if count_tiles(machine, step, step.tiles[0]) > _MOST_TILES:
         raise LimitError(
             f"layer {node.layer!r} has more than {_MOST_TILES:,} tiles at its largest dimensions. Bound them lower."
@@ -154,6 +156,7 @@ def _tiled(matrices: Matrices, node: Node, product: _Product, result: Term) -> T
         row_stride=row_stride,
         panel_stride=panel_stride,
         code=code,
+        small_weights=encoding.name == "U8_I8" and isinstance(b, np.ndarray) and bool(-64 <= b.min() <= b.max() <= 64),
         code_bytes=code_bytes,
     )
 

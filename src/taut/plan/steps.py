@@ -11,6 +11,7 @@ from taut.ir.dims import Symbol
 from taut.plan.access import Access
 from taut.plan.matrices import Matrix
 from taut.plan.terms import Term, walk
+from taut.plan.toom_cook import Transform
 from taut.weights.encodings import Encoding
 from taut.weights.format import Info
 
@@ -96,6 +97,8 @@ class Tile:
     prefetch_stride: int = 0
     slides: bool = False  # neighbouring windows share their loads
     decodes: bool = False  # compressed weights, in registers; otherwise a strip of them is first unpacked
+    bundles: bool = False  # all its sums go through exp and the like together
+    winograd: Winograd | None = None  # the tile is then one patch of that method
 
     @property
     def rows(self) -> int:
@@ -104,6 +107,18 @@ class Tile:
     @property
     def sums(self) -> int:
         return self.rows * self.vectors
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """csrc/winograd.h."""
+
+    y: Transform
+    x: Transform
+    channels: int
+    chunk: int  # channels whose filters are transformed together
+    block: int  # patches that are transformed together
+    tile: Tile  # that multiplies them
 
 
 @dataclass(eq=False, kw_only=True)
@@ -119,6 +134,7 @@ class Tiled(Kernel):
     panel_stride: Dim
     code: Info | None = None  # `b` is a compressed blob, and the strides are those of a strip once unpacked
     code_bytes: int = 0  # of that blob
+    small_weights: bool = False  # int8 from -64 to 64, so that a pair of products fits 16 bits
     tiles: Sequence[Tile] = ()  # the first that fits the run-time sizes is used
     share_columns: bool = False
     backwards: bool = False  # the last row of tiles first, so that a larger output can grow over its input

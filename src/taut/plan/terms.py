@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -13,7 +13,8 @@ from taut.ir.dtypes import DType
 from taut.plan.access import Access
 
 CALL_COST = 200  # of a vector that goes through libm lane by lane
-_COSTLY = {"exp", "log", "tanh", "sigmoid", "erf"}
+_BUNDLED = {"exp", "tanh", "sigmoid", "erf"}  # see csrc/functions.h
+_COSTLY = {*_BUNDLED, "log"}
 LANE_BY_LANE = {"pow", "rem", "sin", "cos", "tan", "sinh", "cosh", "expm1", "log1p"}
 LANE_BY_LANE |= {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
 
@@ -54,12 +55,12 @@ def combiner(function: str, dtype: DType) -> str:
     return {"add": "max", "mul": "min"}.get(function, function) if dtype == dtypes.BOOL else function
 
 
-def walk(*roots: Term) -> list[Term]:
-    """Every term under `roots`, each once, operands first."""
+def walk(*roots: Term, given: Container[Term] = ()) -> list[Term]:
+    """Every term under `roots`, each once, operands first. It stops short of those that are `given`."""
     seen: dict[Term, None] = {}
 
     def visit(term: Term) -> None:
-        if term not in seen:
+        if term not in seen and term not in given:
             for operand in term.operands:
                 visit(operand)
             seen[term] = None
@@ -67,6 +68,12 @@ def walk(*roots: Term) -> list[Term]:
     for root in roots:
         visit(root)
     return list(seen)
+
+
+def bundled_terms(result: Term) -> list[Term]:
+    """The functions of a tile's sum that are quicker on several vectors at once."""
+    candidates = (term for term in walk(result) if term.function in _BUNDLED and term.dtype == dtypes.F32)
+    return [term for term in candidates if any(each.kind == "sum" for each in walk(term))]
 
 
 def axes_read(terms: Sequence[Term], operands: Sequence[Access], reduced: frozenset[int]) -> dict[Term, frozenset[int]]:

@@ -9,7 +9,7 @@ from taut.ir import Dim, dims
 from taut.plan.machine import Machine
 from taut.plan.matrices import FEW_ROWS
 from taut.plan.steps import Tile, Tiled
-from taut.plan.terms import walk
+from taut.plan.terms import bundled_terms, walk
 from taut.weights.format import STRIP
 from taut.weights.panels import PANEL
 
@@ -18,11 +18,13 @@ _L2_BYTES_PER_CYCLE = 22
 _L1_WAYS = 8
 _L1_BYTES = 32 << 10
 _BLOCK_BYTES = 384 << 10  # of rows, leaving the rest of the second cache to weights and results
-_WEIGHTS_IN_CACHE = 128 << 10
+WEIGHTS_IN_CACHE = 128 << 10
 _ROWS_AN_UNPACKING = 256  # which then costs a few percent
 _MOST_UNROLL = 8
 _SMALL_EXTENT = 4
 _MOST_WINDOW_SUMS = 16
+_SMALLEST_BUNDLE = 4
+_BUNDLE_FRAME_VECTORS = 32
 
 
 def choose_tiles(machine: Machine, step: Tiled) -> None:
@@ -38,9 +40,10 @@ def choose_tiles(machine: Machine, step: Tiled) -> None:
             tiles.append(min(fitting, key=lambda tile: _rank(machine, step, tile, limits)))
     outer = dims.upper(dims.product(step.out.shape[:-3]))
     step.cycles = outer * _cycles(machine, step, tiles[0], most)
-    step.stack_bytes = max(_frame_bytes(machine, step, tile) for tile in tiles)
+    tiles = [with_bundles(machine, step, tile, _frame_bytes(machine, step, tile)) for tile in tiles]
+    step.stack_bytes = max(_frame_bytes(machine, step, tile) + bundle_bytes(machine, step, tile) for tile in tiles)
     if step.code and not all(tile.decodes for tile in tiles):
-        step.scratch_bytes = STRIP // PANEL * dims.upper(step.panel_stride)
+        step.scratch_bytes = strip_bytes(step)
     step.parallel = machine.worth_sharing(step.cycles)
     step.share_columns = step.function == "dot" and _weight_bytes(step) * (1 + bool(step.code)) > _row_bytes(step)
     step.tiles = [_schedule(machine, step, _unrolled(machine, step, tile)) for tile in tiles]
@@ -59,6 +62,42 @@ def column_unit(step: Tiled, tile: Tile, lanes: int) -> int:
     return min(tile.vectors * lanes, PANEL) if step.packed else lanes
 
 
+def strip_bytes(step: Tiled) -> int:
+    """The scratch that a strip of compressed weights is unpacked into."""
+    return STRIP // PANEL * dims.upper(step.panel_stride) if step.code else 0
+
+
+def most_rows(machine: Machine, vectors: int, by_lane: bool, reserved: int = 0) -> int:
+    """That a tile of products can have beside its weights, with `reserved` registers kept for other work."""
+    free = machine.target.registers - vectors - 1
+    return free // (vectors + 1) if by_lane else min(machine.target.accumulators, free - reserved) // vectors
+
+
+def with_bundles(machine: Machine, step: Tiled, tile: Tile, frame_bytes: int) -> Tile:
+    """If they help, and the stack has room for them beside `frame_bytes`."""
+    if machine.target.lanes == 1 or tile.sums < _SMALLEST_BUNDLE or not bundled_terms(step.result):
+        return tile
+    bundled = replace(tile, bundles=True)
+    return bundled if frame_bytes + bundle_bytes(machine, step, bundled) <= machine.max_stack else tile
+
+
+def bundle_bytes(machine: Machine, step: Tiled, tile: Tile) -> int:
+    """The stack for each function's results, and for the frame of its call."""
+    vectors = len(bundled_terms(step.result)) * tile.sums + _BUNDLE_FRAME_VECTORS if tile.bundles else 0
+    return vectors * machine.target.lanes * 4
+
+
+def term_cycles(machine: Machine, tile: Tile, by_lane: bool) -> float:
+    loads = tile.rows / (4 if by_lane else 1) + tile.vectors
+    streaming = tile.vectors * machine.target.lanes * 4 / _L2_BYTES_PER_CYCLE
+    return max(tile.sums / 2, loads / 2, streaming, _FMA_LATENCY) + 0.08 * loads + 0.3
+
+
+def finish_cycles(step: Tiled) -> float:
+    """For each vector of sums."""
+    return 1 + sum(term.cost for term in walk(step.result)) / 2
+
+
 def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns: int) -> Iterator[Tile]:
     target, lanes = machine.target, machine.target.lanes
     if _decodes_in_registers(machine, step, height * width):
@@ -71,18 +110,16 @@ def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns:
             continue
         if step.code and STRIP % span:
             continue
-        most_rows = (
-            min(target.accumulators, target.registers - vectors - 1 - _widening_registers(step, lanes)) // vectors
-        )
-        if _is_emulated(machine, step):
-            most_rows = (target.accumulators - 2 * vectors - 2 * (lanes > 8)) // vectors
-        if _goes_by_lane(machine, step):
-            most_rows = (target.registers - vectors - 1) // (vectors + 1)
+        rows = most_rows(machine, vectors, _goes_by_lane(machine, step), _widening_registers(step, lanes))
+        if step.encoding.name == "U8_I8" and target.simd == "avx2.h":
+            rows = most_rows(machine, vectors, False, reserved=2)
+        elif _is_emulated(machine, step):
+            rows = (target.accumulators - 2 * vectors - 2 * (lanes > 8)) // vectors
         if step.function != "dot":
             spare = _window_taps(step) + 1 + step.encoding.name.startswith("I8") if _window_slides(step) else None
-            most_rows = min(most_rows, target.registers - (spare or target.registers // 2 + 2), _MOST_WINDOW_SUMS)
-        for high in range(1, min(height, most_rows) + 1):
-            for wide in range(1, min(width, most_rows // high) + 1):
+            rows = min(rows, target.registers - (spare or target.registers // 2 + 2), _MOST_WINDOW_SUMS)
+        for high in range(1, min(height, rows) + 1):
+            for wide in range(1, min(width, rows // high) + 1):
                 yield Tile(high, wide, vectors)
 
 
@@ -152,13 +189,11 @@ def _cycles(machine: Machine, step: Tiled, tile: Tile, sizes: list[int]) -> floa
     spans = (tile.high, tile.wide, tile.vectors * lanes)
     count = dims.upper(dims.product(dims.ceil_div(size, span) for size, span in zip(sizes, spans, strict=True)))
     if step.function == "dot":
-        loads = tile.rows / (4 if _goes_by_lane(machine, step) else 1) + tile.vectors
-        streaming = tile.vectors * lanes * 4 / _L2_BYTES_PER_CYCLE
-        each_term = max(tile.sums / 2, loads / 2, streaming, _FMA_LATENCY) + 0.08 * loads + 0.3
+        each_term = term_cycles(machine, tile, _goes_by_lane(machine, step))
         each_term *= 1 + 0.1 * max(_rows_in_one_cache_set(step, tile) - _L1_WAYS, 0)
     else:
         each_term = max(tile.sums / 2, _FMA_LATENCY) + 0.5 * tile.high
-    finish = tile.sums * (1 + sum(term.cost for term in walk(step.result)) / 2)
+    finish = tile.sums * finish_cycles(step)
     return count * (_steps(step) * each_term * (1 + 0.01 * (tile.high > 1)) + finish + 20)
 
 
@@ -218,7 +253,7 @@ def _schedule(machine: Machine, step: Tiled, tile: Tile) -> Tile:
         blocks = dims.minimum(blocks, dims.ceil_div(rows * tile.rows, _ROWS_AN_UNPACKING))
     block = max(dims.upper(dims.ceil_div(rows, blocks)), 1)
     # One row of tiles reads each weight once, in order, and the processor's own prefetcher does that better.
-    if not step.packed or _weight_bytes(step) <= _WEIGHTS_IN_CACHE or rows == 1:
+    if not step.packed or _weight_bytes(step) <= WEIGHTS_IN_CACHE or rows == 1:
         return replace(tile, block=block)
     row_bytes = tile.vectors * machine.target.lanes * step.encoding.column_bytes
     if step.code:

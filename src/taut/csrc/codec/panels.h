@@ -16,7 +16,7 @@
 // The last two encodings are grouped: a column of a row holds 4 bytes of consecutive values of k, and a lane takes
 // them in one step. With `v` vectors of columns, a tile can afford this many sums:
 //                      with the instruction    AVX-512 without it    AVX2
-//   TAUT_U8_I8         31 - v (VNNI)           24 - 2v               12 - 2v
+//   TAUT_U8_I8         31 - v (VNNI)           24 - 2v               13 - v
 //   TAUT_BF16_PAIRS    31 - v (BF16)           26 - 2v               12 - 2v
 typedef enum {
     TAUT_F32,

@@ -48,21 +48,27 @@ TAUT_INLINE void taut_decoding_dot(const taut_kernel *kernel, const taut_code *c
     TAUT_EACH_TERM(code, weights->streams, strip, taut_dot_coded_pair, kernel, a, held, sums)
 }
 
+// The plain panels that start at `column`. Its strip is unpacked, unless that was the last.
+TAUT_INLINE const char *taut_unpacked_columns(const taut_kernel *kernel, const taut_code *code,
+                                              taut_strip_reader *weights, ptrdiff_t column) {
+    if (weights->unpacked != column / TAUT_STRIP) {
+        weights->unpacked = column / TAUT_STRIP;
+        taut_coded_unpack(code, weights->streams, weights->unpacked, kernel->encoding, kernel->row_stride,
+                          kernel->panel_stride, weights->scratch);
+    }
+    return taut_columns(kernel, weights->scratch, column % TAUT_STRIP);
+}
+
 // For many rows: a strip is unpacked once for a `block` of tiles, which take turns to prefetch the next strip.
 TAUT_INLINE void taut_unpacking_dot(const taut_kernel *kernel, const taut_code *code, taut_strip_reader *weights,
                                     const void *a, ptrdiff_t column, ptrdiff_t row_in_block, ptrdiff_t block,
                                     taut_sum *sums) {
     const ptrdiff_t strip = column / TAUT_STRIP, within = column % TAUT_STRIP;
-    if (weights->unpacked != strip) {
-        taut_coded_unpack(code, weights->streams, strip, kernel->encoding, kernel->row_stride, kernel->panel_stride,
-                          weights->scratch);
-        weights->unpacked = strip;
-    }
+    const char *const columns = taut_unpacked_columns(kernel, code, weights, column);
     const taut_block next = taut_block_at(code, weights->streams.index, taut_min(strip + 1, taut_strips(code) - 1), 0);
     const ptrdiff_t turn = within / (kernel->vectors * TAUT_LANES) * block + row_in_block;
     const ptrdiff_t fetched = turn * (kernel->panel_stride / kernel->row_stride) * kernel->prefetch_stride;
-    taut_dot(kernel, a, taut_columns(kernel, weights->scratch, within), TAUT_LANES,
-             taut_ahead(weights->streams.data, next.lines + fetched), sums);
+    taut_dot(kernel, a, columns, TAUT_LANES, taut_ahead(weights->streams.data, next.lines + fetched), sums);
 }
 
 #endif

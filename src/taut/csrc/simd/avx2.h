@@ -41,19 +41,30 @@ TAUT_INLINE vi vi_select(vm mask, vi a, vi b) { return _mm256_blendv_epi8(b, a, 
 
 TAUT_INLINE vi vi_mul_small(vi a, vi b) { return _mm256_madd_epi16(a, b); }
 
-// Of the even lanes, as 64-bit results. There is no signed shift at that width, so negative ones are inverted for it.
+// Of the even lanes, as 64-bit results. There is no signed shift at that width, so 2^63 is added to make them positive.
 TAUT_INLINE vi taut_mul_shift_even(vi a, vi b, vi count) {
     const vi half = _mm256_srli_epi64(_mm256_sllv_epi64(_mm256_set1_epi64x(1), count), 1);
-    const vi sum = _mm256_add_epi64(_mm256_mul_epi32(a, b), half),
-             sign = _mm256_cmpgt_epi64(_mm256_setzero_si256(), sum);
-    return vi_xor(_mm256_srlv_epi64(vi_xor(sum, sign), count), sign);
+    const vi addend = vi_or(half, _mm256_set1_epi64x(INT64_MIN));
+    return _mm256_srlv_epi64(_mm256_add_epi64(_mm256_mul_epi32(a, b), addend), count);
 }
 TAUT_INLINE vi vi_mul_shift(vi a, vi b, vi count) {
+#if defined(__GNUC__)
+    // The usual count leaves nothing of that 2^63, and puts an odd lane's result in place with one shift.
+    const __v8si counts = (__v8si)count;
+    const bool usual = counts[0] == 31 && counts[1] == 31 && counts[2] == 31 && counts[3] == 31 && counts[4] == 31 &&
+                       counts[5] == 31 && counts[6] == 31 && counts[7] == 31;
+    if (__builtin_constant_p(usual) && usual) {
+        const vi half = _mm256_set1_epi64x(1 << 30), low = _mm256_add_epi64(_mm256_mul_epi32(a, b), half);
+        const vi high = _mm256_add_epi64(_mm256_mul_epi32(_mm256_srli_epi64(a, 32), _mm256_srli_epi64(b, 32)), half);
+        return _mm256_blend_epi32(_mm256_srli_epi64(low, 31), _mm256_add_epi64(high, high), 0xaa);
+    }
+#endif
     count = _mm256_min_epu32(count, vi_splat(62));
     const vi even = taut_mul_shift_even(a, b, _mm256_blend_epi32(count, _mm256_setzero_si256(), 0xaa));
     const vi odd =
         taut_mul_shift_even(_mm256_srli_epi64(a, 32), _mm256_srli_epi64(b, 32), _mm256_srli_epi64(count, 32));
-    return _mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xaa);
+    const vi added = vi_shl(vi_splat(1), vi_sub(vi_splat(63), count));
+    return vi_sub(_mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xaa), added);
 }
 
 TAUT_INLINE vm vm_first(ptrdiff_t count) { return vi_lt(vi_lane_numbers(), vi_splat((int32_t)taut_min(count, 8))); }
@@ -80,6 +91,7 @@ TAUT_INLINE void taut_store_bytes(void *to, __m128i x, ptrdiff_t bytes) {
 
 TAUT_INLINE __m128i taut_load_bytes(const void *from, ptrdiff_t bytes) {
     if (bytes >= 16) return _mm_loadu_si128(from);
+    if (bytes == 8) return _mm_loadl_epi64(from);
     const unsigned char *at = (const unsigned char *)from + bytes;
     uint64_t rest = 0;
     if (bytes & 1) rest = *--at;
@@ -95,7 +107,8 @@ TAUT_INLINE __m128i taut_low_halves(vi x) {
     return _mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
 }
 TAUT_INLINE __m128i taut_low_bytes(vi x) {
-    return _mm_packus_epi16(taut_low_halves(vi_and(x, vi_splat(0xff))), _mm_setzero_si128());
+    x = _mm256_shuffle_epi8(x, vi_splat(0x0c080400));
+    return _mm_unpacklo_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
 }
 
 TAUT_INLINE vi vi_load_int32(const int32_t *from, ptrdiff_t count) {
@@ -168,13 +181,31 @@ TAUT_INLINE vf vf_load_bf16(const uint16_t *from) {
 }
 TAUT_INLINE vf vf_load_f16(const uint16_t *from) { return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from)); }
 
-// vpmaddubsw would saturate, so even and odd bytes are widened and multiplied apart.
-TAUT_INLINE vi vi_dot_bytes(vi x, vi w, vi sum) {
-    const vi even_weights = _mm256_srai_epi16(_mm256_slli_epi16(w, 8), 8);
-    sum = vi_add(sum, _mm256_madd_epi16(vi_and(x, _mm256_set1_epi16(0xff)), even_weights));
-    sum = vi_add(sum, _mm256_madd_epi16(_mm256_srli_epi16(x, 8), _mm256_srai_epi16(w, 8)));
-    TAUT_SETTLE(sum);
+// The products of pairs of int16, added to `sum`.
+TAUT_INLINE vi vi_dot_halves(vi a, vi b, vi sum) {
+#if defined(__GNUC__)
+    __asm__ volatile("vpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum) : "x"(_mm256_madd_epi16(a, b)));
     return sum;
+#else
+    return vi_add(sum, _mm256_madd_epi16(a, b));
+#endif
+}
+
+// vpmaddubsw would saturate, so even and odd bytes are widened and multiplied apart.
+#define TAUT_DOTS_BYTES_IN_PASSES 1
+TAUT_INLINE vi vi_widen_activations(vi x, bool odd) {
+    return odd ? _mm256_srli_epi16(x, 8) : vi_and(x, _mm256_set1_epi16(0xff));
+}
+TAUT_INLINE vi vi_widen_weights(vi w, bool odd) { return _mm256_srai_epi16(odd ? w : _mm256_slli_epi16(w, 8), 8); }
+TAUT_INLINE vi vi_dot_bytes(vi x, vi w, vi sum) {
+    TAUT_EACH(odd, 2) sum = vi_dot_halves(vi_widen_activations(x, odd), vi_widen_weights(w, odd), sum);
+    return sum;
+}
+
+// It cannot saturate if every weight is from -64 to 64.
+#define TAUT_DOTS_SMALL_BYTES 1
+TAUT_INLINE vi vi_dot_small_bytes(vi x, vi w, vi sum) {
+    return vi_dot_halves(_mm256_maddubs_epi16(x, w), _mm256_set1_epi16(1), sum);
 }
 
 #endif

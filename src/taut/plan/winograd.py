@@ -1,0 +1,150 @@
+"""Choosing Winograd's method for a convolution, and its sizes, where that is clearly quicker than the plain tile.
+
+The method changes the rounding, so the choice rests on one image's shape and the target alone. The sizes of its blocks
+change nothing but speed.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise, product
+
+from taut.ir import Node, Shape, dims
+from taut.ir.dtypes import F32
+from taut.plan.access import Access
+from taut.plan.machine import Machine
+from taut.plan.steps import Tile, Tiled, Winograd
+from taut.plan.terms import walk
+from taut.plan.tiling import (
+    WEIGHTS_IN_CACHE,
+    bundle_bytes,
+    finish_cycles,
+    most_rows,
+    strip_bytes,
+    term_cycles,
+    with_bundles,
+)
+from taut.plan.toom_cook import MOST_POINTS, Transform, transform
+from taut.weights.format import STRIP
+from taut.weights.panels import PANEL
+
+# Six points give twice the rounding error of a plain sum. Eight give ten times for three taps, and five for more.
+_MOST_POINTS_FOR_THREE_TAPS = 6
+_CLEARLY_QUICKER = 0.85
+_PLAIN_TERM_CYCLES = 0.58  # for one vector, in the best plain tile
+_CHUNK_BYTES = 4096  # of one point's filters
+_BLOCK_BYTES = 512 << 10  # of transformed inputs and products
+_FEWEST_PATCHES = 16  # that a block may have whatever their bytes, since each block transforms every filter
+_FAR_STORE_CYCLES = 2.0  # for a vector that goes to or comes from the second cache
+
+
+def add_winograd(machine: Machine, node: Node, x: Access, step: Tiled) -> None:
+    """Puts a tile ahead of the plain ones, which are kept only for images smaller than a patch."""
+    window = _window(machine, node, x, step)
+    if window is None:
+        return
+    *_, height, width = 1, *map(dims.upper, node.output.shape[2:])
+    axes = product(_transforms(window[0], height), _transforms(window[1], width))
+    choices = [_fastest(machine, step, y, x, (1, height, width)) for y, x in axes if y.outputs * x.outputs > 1]
+    cycles, best = min(filter(None, choices), key=lambda choice: choice[0], default=(math.inf, None))
+    terms = math.prod(window) * dims.upper(node.inputs[0].shape[1])
+    plain = height * width * _vectors(machine, step) * (terms * _PLAIN_TERM_CYCLES + finish_cycles(step))
+    if best is None or cycles > _CLEARLY_QUICKER * plain:
+        return
+    chosen = _fastest(machine, step, best.y, best.x, (dims.product(step.out.shape[:-3]), *step.out.shape[-3:-1]))
+    assert chosen
+    step.cycles, method = chosen
+    weight_bytes = terms * dims.upper(step.out.shape[-1]) * step.encoding.column_bytes
+    prefetches = not step.code and weight_bytes > WEIGHTS_IN_CACHE
+    tile = Tile(method.y.outputs, method.x.outputs, 1, prefetch_stride=int(prefetches), winograd=method)
+    frame_bytes = _frame_bytes(machine, step, method)
+    tile = with_bundles(machine, step, tile, frame_bytes)
+    always = dims.lower(step.out.shape[-3]) >= tile.high and dims.lower(step.out.shape[-2]) >= tile.wide
+    step.tiles = [tile] if always else [tile, *step.tiles]
+    step.stack_bytes = max(frame_bytes + bundle_bytes(machine, step, tile), 0 if always else step.stack_bytes)
+    step.scratch_bytes = strip_bytes(step) + _scratch_bytes(machine, method)
+    step.parallel = machine.worth_sharing(step.cycles)
+
+
+def _window(machine: Machine, node: Node, x: Access, step: Tiled) -> tuple[int, int] | None:
+    """The taps along the step's y and x, if its windows move by one pixel along those and take whole pixels."""
+    if machine.target.lanes == 1 or machine.target.core:
+        return None
+    if node.op != "conv" or node.attrs["groups"] != 1 or not step.packed or x.dtype != F32:
+        return None
+    space = list(zip(node.inputs[1].shape[2:], node.output.shape[2:], x.strides[2:], strict=True))
+    moves = list(zip(step.out.shape[-3:-1], step.sources[0].strides[-3:-1], strict=True))
+    if len(space) > 2 or len(step.out.shape) > 4 or x.strides[1] != 1:
+        return None
+    for (taps, *axis), move, dilation in zip(space[::-1], moves[::-1], node.attrs["dilations"][::-1], strict=False):
+        if taps != 1 and (tuple(axis) != move or dilation != 1):
+            return None
+    # Weights are stored in the order of the input's memory, which must be rows, then pixels, then channels.
+    if any(a <= b for a, b in pairwise([*(abs(dims.upper(pitch)) for taps, _, pitch in space if taps != 1), 1])):
+        return None
+    *_, high, wide = 1, *(dims.upper(taps) for taps, _, _ in space)
+    return high, wide
+
+
+def _transforms(taps: int, extent: int) -> Iterator[Transform]:
+    most_points = 1 if taps == 1 else _MOST_POINTS_FOR_THREE_TAPS if taps <= 3 else MOST_POINTS
+    for outputs in range(1, min(most_points - taps + 1, extent) + 1):
+        yield transform(outputs, taps)
+
+
+def _fastest(machine: Machine, step: Tiled, y: Transform, x: Transform, space: Shape) -> tuple[float, Winograd] | None:
+    lanes, points = machine.target.lanes, y.points * x.points
+    channels = dims.upper(dims.product(count for count, _ in step.runs)) // (y.taps * x.taps)
+    images, height, width = map(dims.upper, space)
+    patches = images * -(-height // y.outputs) * -(-width // x.outputs)
+    choices = []
+    for vectors in (v for v in (1, 2, 4) if _vectors(machine, step) % v == 0 and STRIP % (v * lanes) == 0):
+        chunks = -(-channels * vectors * lanes * 4 // _CHUNK_BYTES)
+        chunk = -(-channels // (chunks * lanes)) * lanes
+        unroll = max(turns for turns in (1, 2, 4) if channels % turns == 0)
+        most = max(_BLOCK_BYTES // (4 * points * (channels + vectors * lanes)), _FEWEST_PATCHES)
+        fewest_blocks = -(-patches // most)
+        heights = range(1, most_rows(machine, vectors, machine.target.by_lane) + 1)
+        for blocks, rows in product(range(fewest_blocks, 2 * fewest_blocks + 1)[:4], heights):
+            even = -(-patches // blocks)
+            for block in {even, even + -even % rows}:
+                choices.append(Winograd(y, x, channels, chunk, block, Tile(1, min(rows, block), vectors, unroll)))
+    fitting = (each for each in choices if _frame_bytes(machine, step, each, decoding=True) <= machine.max_stack)
+    return min(((_cycles(machine, step, each, patches), each) for each in fitting), key=lambda c: c[0], default=None)
+
+
+def _vectors(machine: Machine, step: Tiled) -> int:
+    return -(-dims.upper(step.out.shape[-1]) // machine.target.lanes)
+
+
+def _cycles(machine: Machine, step: Tiled, method: Winograd, patches: int) -> float:
+    y, x, tile = method.y, method.x, method.tile
+    points, vectors = y.points * x.points, _vectors(machine, step)
+    blocks, chunks = -(-patches // method.block), -(-method.channels // method.chunk)
+    inputs = method.block * -(-method.channels // machine.target.lanes) * points * (1.5 + _FAR_STORE_CYCLES)
+    filters = method.channels * vectors * (1.5 * y.points * x.taps + points * _FAR_STORE_CYCLES)
+    whole, rest = divmod(method.block, tile.rows)
+    tiles = [(whole, tile), (bool(rest), replace(tile, wide=rest))]
+    each_point = sum(
+        count * (method.channels * term_cycles(machine, each, machine.target.by_lane) + chunks * (each.sums + 8))
+        for count, each in tiles
+    )
+    results = patches * vectors * (points * _FAR_STORE_CYCLES + y.outputs * x.outputs * (1 + finish_cycles(step)) + 20)
+    return blocks * (inputs + filters + points * vectors // tile.vectors * each_point) + results
+
+
+def _frame_bytes(machine: Machine, step: Tiled, method: Winograd, decoding: bool = False) -> int:
+    halfway, outputs = method.y.points * method.x.points, method.y.outputs * method.x.outputs
+    vectors = halfway + max(outputs, method.tile.sums) + (decoding or bool(step.code)) * machine.decoder_vectors
+    return machine.frame_bytes(walk(step.result), len(step.operands) + 6, vectors)
+
+
+def _scratch_bytes(machine: Machine, method: Winograd) -> int:
+    """As taut_lay_out_scratch in csrc/winograd.h uses it."""
+
+    def pitch(rows: int, columns: int) -> int:
+        return (-(-rows * columns // PANEL) | 1) * PANEL
+
+    columns, chunks = method.tile.vectors * machine.target.lanes, -(-method.channels // method.chunk)
+    floats = chunks * pitch(method.block, method.chunk) + pitch(method.chunk, columns) + pitch(method.block, columns)
+    return 4 * method.y.points * method.x.points * floats

@@ -1,0 +1,121 @@
+"""Convolutions by Winograd's method, against plain sums in float64."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+from support import compiled, matrices
+from support.c_kernels import TARGETS
+from support.requirements import require_program
+
+from taut import ir
+from taut.ir import dims, interpreter
+from taut.ir.dtypes import BF16, F16, F32
+from taut.plan import toom_cook
+
+_WINDOWS = [(3, 3), (5, 5), (3,), (4, 4), (3, 3), (1, 7), (2, 3), (6, 3), (5,)]
+_VECTOR_TARGETS = [target for target in TARGETS if target != "generic"]
+_BUILDS = [
+    *((target, "cc", ("-fstack-usage",)) for target in [*_VECTOR_TARGETS[:2], "aarch64"]),
+    *((target, "cc", compiled.SANITIZED) for target in _VECTOR_TARGETS[:1]),
+    *((target, "clang", ("-fno-openmp", "-fstack-usage")) for target in _VECTOR_TARGETS[-1:]),
+]
+
+
+def _convolution(seed):
+    chance = random.Random(seed)
+    window = _WINDOWS[seed % len(_WINDOWS)]
+    channels, columns = chance.choice([48, 61, 72, 137]), chance.choice([47, 64, 72, 96])
+    flat = matrices.draw(seed, chance.choice([F32, BF16, F16]), (columns, channels * int(np.prod(window))))
+    w = ir.constant(flat.reshape(columns, channels, *window))
+    sizes = [13, 22, dims.bounded("size", 1, 25)] if len(window) == 2 else [150, dims.bounded("size", 1, 200)]
+    space = [chance.choice(sizes) for _ in window]
+    pads = [((taps - 1) // 2, taps // 2) for taps in window]
+    batch = chance.choice([1, 2, dims.bounded("batch", 1, 2)])
+
+    def body(x, shortcut):
+        y = ir.conv(x, w, [1] * len(window), [1] * len(window), pads)
+        return ir.apply("max", y + shortcut * 0.01, -1) if seed % 2 else y
+
+    return compiled.module_of(body, (F32, (batch, channels, *space)), (F32, (batch, columns, *space)))
+
+
+@pytest.mark.parametrize("taps", range(1, 8))
+def test_the_matrices_make_a_convolution(taps):
+    rng = np.random.default_rng(taps)
+    for outputs in range(1, toom_cook.MOST_POINTS - taps + 2):
+        transform = toom_cook.transform(outputs, taps)
+        x, w = rng.standard_normal(transform.points), rng.standard_normal(taps)
+        spread, join = np.eye(transform.points), np.eye(transform.points)
+        for pair, root in enumerate(transform.roots):
+            both = slice(2 * pair, 2 * pair + 2)
+            spread[both, both], join[both, both] = [[1, root], [1, -root]], [[1, 1], [1, -1]]
+        products = (spread @ transform.inputs @ x) * (spread @ transform.filters @ w)
+        np.testing.assert_allclose(transform.results @ join @ products, np.correlate(x, w), atol=1e-12)
+
+
+@pytest.mark.parametrize(("target", "cc", "flags"), _BUILDS)
+def test_it_agrees_with_the_interpreter_in_the_same_bits_however_it_is_run(target, cc, flags, tmp_path):
+    first = 4 * _BUILDS.index((target, cc, flags))
+    modules = [_convolution(seed) for seed in range(first, first + 4)]
+    programs = [compiled.translate(module, target) for module in modules]
+    programs.append(compiled.translate(modules[0], target, compress="always"))
+    assert ["taut_winograd" in program.code for program in programs] == [True] * 5
+    assert "taut_code" in programs[-1].code
+    *runners, coded = compiled.build(programs, tmp_path, *flags, cc=require_program(cc))
+    rng = np.random.default_rng(0)
+    for module, runner in zip(modules, runners, strict=True):
+        calls = [compiled.draw(rng, module, pick) for pick in (lambda s: s.low, lambda s: min(s.high, 6), _largest)]
+        compiled.compare_with_interpreter(module, runner, calls)
+    arrays = compiled.draw(rng, modules[0], _largest)
+    assert coded(arrays, 2 if coded.program.parallel else 1)[0].tobytes() == runners[0](arrays)[0].tobytes()
+    for report in tmp_path.glob("*.su"):
+        frames = map(int, re.findall(r":step\d+[\w.]*\t(\d+)", report.read_text()))
+        assert max(frames) + 256 <= max(program.stack_bytes for program in programs)
+
+
+def _largest(symbol):
+    return symbol.high
+
+
+@pytest.mark.parametrize("target", _VECTOR_TARGETS[:2])
+@pytest.mark.parametrize(("taps", "error"), [(3, 3e-6), (5, 1e-5)])
+def test_errors_are_small_and_a_nan_or_an_infinity_reaches_only_its_own_windows(target, taps, error, tmp_path):
+    rng = np.random.default_rng(0)
+    w = rng.standard_normal((32, 32, taps, taps)).astype(F32)
+    modules = [
+        compiled.module_of(
+            lambda x, dtype=dtype: ir.conv(x, ir.constant(w, dtype), [1, 1], [1, 1], [(1, 1)] * 2),
+            (dtype, (1, 32, 24, 24)),
+        )
+        for dtype in (F32, np.dtype(np.float64))
+    ]
+    program = compiled.translate(modules[0], target)
+    assert "taut_winograd" in program.code
+    (runner,) = compiled.build([program], tmp_path)
+    x = np.maximum(rng.standard_normal((1, 32, 24, 24), F32), 0)
+    x[0, 3, 5, 6], x[0, 31, 14, 2], x[0, 0, 23, 23] = np.inf, np.nan, -np.inf
+    (expected,) = interpreter.run(modules[1].graph, [x.astype(float)])
+    np.testing.assert_allclose(runner([x])[0], expected, 0, error * np.abs(expected[np.isfinite(expected)]).max())
+
+
+@pytest.mark.parametrize("target", _VECTOR_TARGETS[:1])
+def test_images_that_lie_any_way_in_memory_are_convolved_rightly(target, tmp_path):
+    w = ir.constant(np.random.default_rng(0).standard_normal((32, 32, 3, 3)), F32)
+    views = {
+        "columns first": lambda x: x.transpose((0, 3, 2, 1)),
+        "flipped": lambda x: ir.flip(x.transpose((0, 3, 1, 2)), 2),
+        "one row, repeated": lambda x: ir.broadcast(ir.narrow(x, 1, 0, 1), x.shape).transpose((0, 3, 1, 2)),
+        "every other pixel": lambda x: ir.narrow(x, 2, 0, 9, 2).transpose((0, 3, 1, 2)),
+        "one column of results": lambda x: ir.narrow(x, 2, 0, 3).transpose((0, 3, 1, 2)),
+    }
+    modules = {
+        name: compiled.module_of(
+            lambda x, view=view: ir.conv(view(x), w, [1, 1], [1, 1], [(0, 0)] * 2), (F32, (2, 30, 18, 32))
+        )
+        for name, view in views.items()
+    }
+    programs, failures = compiled.disagreements(modules, tmp_path, target)
+    assert failures == {}
+    assert sum("taut_winograd" in program.code for program in programs) >= 2
