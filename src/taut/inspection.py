@@ -61,6 +61,7 @@ class Inspection:
     blocks: tuple[Block, ...] = ()
     layers: tuple[Layer, ...] = ()
     footprints: Mapping[str, Footprint] = field(default_factory=dict)  # on a microcontroller, by `compress`
+    barriers: int = 0  # between ranks; one in a loop counts once
 
     @property
     def total(self) -> Layer:
@@ -113,6 +114,7 @@ def with_costs(
         project=project,
         steps=steps,
         blocks=blocks,
+        barriers=len(program.collectives),
         layers=tuple(_layer(name, own, steps) for name, own in numbers.items()),
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,12 +17,16 @@ from taut.emit.manifest import Tensor
 from taut.emit.project import Project
 from taut.errors import InputError, OptionError
 from taut.options import Options
-from taut.runtime import runners, threads
+from taut.runtime import mpi, runners, threads
 from taut.runtime.arrays import conform
 from taut.runtime.board import EmulatedBoard, Measurement
 from taut.runtime.calls import dims_of
+from taut.runtime.ranked import RankedExecutable
 from taut.runtime.runners import Runner
 from taut.signature import NamedShape, Signature
+
+if TYPE_CHECKING:
+    from taut.distributed import Elastic, Group
 
 _MOST_BUILDS = 64  # that an open model holds at once; the cache has the rest
 
@@ -51,21 +55,35 @@ class Model(ABC):
         self._input_names = names = tuple(port.name for port in inputs)
         self._pick: Callable[[Mapping[str, Any]], Any] = itemgetter(*names) if names else lambda _: ()
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """Takes arrays by name, and gives new arrays by name, in the model's output order."""
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        group: "Group | None" = None,
+        timeout_us: int | None = None,
+        elastic: "Elastic | None" = None,
+    ) -> dict[str, np.ndarray]:
+        """Takes arrays by name, and gives new arrays by name, in the model's output order.
+
+        The other arguments are for the model's barriers, if it has any, and are as for `Group.barrier`.
+        Without a `group`, all ranks meet in one that taut keeps for that.
+        """
         try:
             arrays, count = self._pick(inputs), len(inputs)
         except (LookupError, TypeError, AttributeError):
             raise self._wrong_names(inputs) from None
         if count != len(self._input_names):
             raise self._wrong_names(inputs)
-        return self._run((arrays,) if count == 1 else arrays)  # itemgetter gives a lone item bare
+        if count == 1:
+            arrays = (arrays,)  # itemgetter gives a lone item bare
+        if group is None and timeout_us is None and elastic is None:
+            return self._run(arrays)
+        return self._run_with_ranks(arrays, group, timeout_us, elastic)
 
-    def __call__(self, *inputs: Any) -> dict[str, np.ndarray]:
+    def __call__(self, *inputs: Any, **ranks: Any) -> dict[str, np.ndarray]:
         """As `run`, with the inputs in the model's order."""
         if len(inputs) != len(self._input_names):
             raise InputError(f"the model takes the inputs {list(self._input_names)}, and was given {len(inputs)}.")
-        return self._run(inputs)
+        return self._run_with_ranks(inputs, **ranks) if ranks else self._run(inputs)
 
     @property
     @abstractmethod
@@ -90,6 +108,22 @@ class Model(ABC):
     @abstractmethod
     def _closed_for(self, arrays: Sequence[Any]) -> "ClosedModel | None":
         """The build that runs these inputs, if C runs them."""
+
+    def _run_with_ranks(
+        self,
+        arrays: Sequence[Any],
+        group: "Group | None" = None,
+        timeout_us: int | None = None,
+        elastic: "Elastic | None" = None,
+    ) -> dict[str, np.ndarray]:
+        from taut.distributed import compiled
+
+        compiled.check(group, timeout_us, elastic)
+        arrays = self._in_order(dict(zip(self._input_names, arrays, strict=True)))
+        closed = self._closed_for(arrays)
+        if closed and isinstance(runner := closed._build(), RankedExecutable):
+            return compiled.run(runner, arrays, group, timeout_us, elastic)
+        return self._run(arrays)
 
     def _measure_on_board(self, inputs: Mapping[str, Any]) -> Measurement | None:
         """Runs once, if the target is a microcontroller."""
@@ -152,13 +186,16 @@ class ClosedModel(Model):
         return with_self_test(self._project, dims, arrays, [*outputs.values()])
 
     def _build_if_runnable(self) -> "ClosedModel":
-        """A model for another processor can still be exported, which needs no compiler."""
-        if targets.runs_here(targets.resolve(self._project.manifest.target)):
+        """A model for another processor, or one that lacks its MPI, can still be exported, which needs no compiler."""
+        manifest = self._project.manifest
+        if targets.runs_here(targets.resolve(manifest.target)) and (
+            not manifest.collectives or mpi.find_program("mpicc")
+        ):
             self._build()
         return self
 
     def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
-        return self._build().run(arrays)
+        return self._run_with_ranks(arrays) if self._project.manifest.collectives else self._build().run(arrays)
 
     def _closed_for(self, arrays: Sequence[Any]) -> "ClosedModel":
         return self
@@ -167,7 +204,8 @@ class ClosedModel(Model):
         with self._building:
             if self._runner is None:
                 self._runner = runners.build(self._project, self._options, self._threads)
-                self._run = self._runner.run  # type: ignore[method-assign]
+                if not self._project.manifest.collectives:
+                    self._run = self._runner.run  # type: ignore[method-assign]
         return self._runner
 
 

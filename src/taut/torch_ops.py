@@ -61,4 +61,7 @@ def _define(torch: Any) -> None:
 
 
 def _barrier(x: Any) -> Any:
+    from taut.distributed import compiled
+
+    compiled.barrier_in_eager_mode()
     return x.clone()  # PyTorch lets no operator from outside return its argument

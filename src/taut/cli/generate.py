@@ -35,6 +35,10 @@ def generate(
     raw: Annotated[bool, typer.Option("--raw", help="Continue the text as it stands, with no template.")] = False,
     stats: Annotated[bool, typer.Option("--stats", help="Report size and speed on standard error.")] = False,
     context: Context = None,
+    parallel: Annotated[
+        str | None, typer.Option(help="How the ranks of `taut launch` share the model: tensor.")
+    ] = None,
+    timeout_us: Annotated[int | None, typer.Option(help="How long such a rank waits for the others.")] = None,
 ) -> None:
     """Stream a language model's answer to a prompt, or chat with it."""
     from taut.language.model import LanguageModel
@@ -46,13 +50,13 @@ def generate(
     if raw and system is not None:
         raise OptionError("--system needs the chat template, which --raw leaves out. Choose one.")
     with report.working(f"Loading {model}"):
-        loaded = LanguageModel(model, context, **options)
+        loaded = LanguageModel(model, context, parallel=parallel, timeout_us=timeout_us, **options)
     sampling = {"max_tokens": max_tokens, "temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     conversation = _Conversation(loaded, system, raw, sampling, stats)
     if prompt is not None:
         conversation.say(prompt)
         return
-    for line in _lines():
+    for line in _shared_lines(loaded):
         if line == "/reset":
             conversation.turns.clear()
             continue
@@ -82,6 +86,8 @@ class _Conversation:
         self.turns = [*turns, {"role": "assistant", "content": reply}]
 
     def _show(self, generation: "Generation") -> str:
+        if not _speaks(self._model):
+            return "".join(generation)
         pieces, marks = [], []
         started = time.perf_counter()
         for piece in generation:
@@ -98,6 +104,18 @@ class _Conversation:
                 facts.append(f"the first after {first - started:.2f} s, then {(count - early) / (last - first):.1f}/s")
             print(", ".join(facts), file=sys.stderr)
         return "".join(pieces)
+
+
+def _speaks(model: "LanguageModel") -> bool:
+    """Of ranks that share a model, only the first has the standard input, and only it prints."""
+    return not model._parallel or model._parallel.group.rank == 0
+
+
+def _shared_lines(model: "LanguageModel") -> Iterator[str]:
+    lines = _lines() if _speaks(model) else iter(())
+    if ranks := model._parallel:
+        return iter(lambda: ranks.first_ranks(next(lines, None), None, None, patient=True), None)
+    return lines
 
 
 def _lines() -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A model's own runtime, which `verify` and `bench` hold taut against. No result of taut's comes from it."""
 
 import importlib
+import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -78,6 +79,7 @@ class OnnxRuntime(Peer):
 
     def _load(self, path: Path, thread_count: int, fastest: bool) -> None:
         onnxruntime = self._import("onnxruntime", "onnxruntime")
+        source = _without_barriers(path)
 
         def session(precise: bool) -> Any:
             settings = onnxruntime.SessionOptions()
@@ -85,9 +87,12 @@ class OnnxRuntime(Peer):
             settings.log_severity_level = 4  # fatal errors only
             if precise:  # or its 8-bit products saturate on processors without VNNI
                 settings.add_session_config_entry("session.x64quantprecision", "1")
+            if source is not path:
+                folder = str(path.absolute().parent)
+                settings.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
             if not self._optimises:
                 settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(source, settings, providers=["CPUExecutionProvider"])
 
         try:
             self._session = session(precise=not fastest)
@@ -96,6 +101,32 @@ class OnnxRuntime(Peer):
 
     def _bind(self, feeds: Arrays) -> Call:
         return partial(self._session.run, [port.name for port in self._origin.outputs], feeds)
+
+
+def _without_barriers(path: Path) -> Path | bytes:
+    """ONNX Runtime does not know the barrier, which to one rank is the identity of each input."""
+    import onnx
+
+    from taut.frontends.onnx.parsing import BARRIER, all_nodes
+
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(BARRIER[0].encode()) < 0:
+            return path
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    bodies = [model.graph, *model.functions]
+    bodies += [
+        each.g for body in bodies for node in all_nodes(body.node) for each in node.attribute if each.HasField("g")
+    ]
+    for body in bodies:
+        for at in [at for at, node in enumerate(body.node) if (node.domain, node.op_type) == BARRIER[:2]][::-1]:
+            barrier = body.node.pop(at)
+            for before, after in zip(barrier.input, barrier.output, strict=False):
+                if after:
+                    body.node.insert(at, onnx.helper.make_node("Identity", [before], [after]))
+        if isinstance(body, onnx.FunctionProto) and all(entry.domain for entry in body.opset_import):
+            body.opset_import.extend(entry for entry in model.opset_import if not entry.domain)
+    serialized: bytes = model.SerializeToString()
+    return serialized
 
 
 class UnoptimisedOnnxRuntime(OnnxRuntime):

@@ -13,8 +13,8 @@
 #define TAUT_COLLECTIVE static
 #endif
 
-// How long a revoked operation gets to let go of its buffers.
-#define TAUT_RELEASE_SECONDS 0.005
+#define TAUT_SPIN_SECONDS 1e-3  // before the caller's keep_waiting is asked
+#define TAUT_RELEASE_US 5000    // for a revoked operation to let go of its buffers
 
 // One call's dealings with the other ranks.
 typedef struct {
@@ -68,28 +68,32 @@ static inline taut_status taut_status_of(int error) {
     return error == MPI_ERR_TRUNCATE ? TAUT_ERROR_MISMATCH : TAUT_ERROR_COMMUNICATOR;
 }
 
-static inline taut_status taut_poll(MPI_Request *request, double seconds) {
+static inline taut_status taut_poll(const taut_ranks *ranks, MPI_Request *request) {
     for (const double start = MPI_Wtime();;) {
         // Read before the test, so that a rank which was put aside for a while looks once more.
-        const bool late = MPI_Wtime() - start >= seconds;
+        const double waited = MPI_Wtime() - start;
         int done = 0;
         const int error = MPI_Test(request, &done, MPI_STATUS_IGNORE);
         if (done || error != MPI_SUCCESS) return taut_status_of(error);
-        if (late) return TAUT_ERROR_TIMEOUT;
+        if (ranks->timeout_us && waited >= ranks->timeout_us * 1e-6) return TAUT_ERROR_TIMEOUT;
+        if (waited > TAUT_SPIN_SECONDS && ranks->keep_waiting && !ranks->keep_waiting(ranks->context, waited))
+            return TAUT_ERROR_TIMEOUT;
     }
 }
 
 // Waits for an operation. `error` is what starting it gave.
+static inline taut_status taut_await_ranks(const taut_ranks *ranks, int error, MPI_Request *request) {
+    const taut_status status = error == MPI_SUCCESS ? taut_poll(ranks, request) : taut_status_of(error);
+    // MPI may tell only some ranks of a failure, and the rest would wait for those.
+    if (status != TAUT_OK && status != TAUT_ERROR_TIMEOUT) taut_revoke(ranks->communicator);
+    return status;
+}
+
+// The same, for an operation that has buffers. Only revoking can call it off, so that a late rank's data stays out.
 static inline taut_status taut_finish(const taut_ranks *ranks, int error, MPI_Request *request) {
-    taut_status status = taut_status_of(error);
-    if (status == TAUT_OK && ranks->timeout_us) {
-        status = taut_poll(request, ranks->timeout_us * 1e-6);
-    } else if (status == TAUT_OK) {
-        status = taut_status_of(MPI_Wait(request, MPI_STATUS_IGNORE));
-    }
-    // MPI tells only some ranks of a failure, and has no other way to cancel a collective.
-    if (status != TAUT_OK && taut_revoke(ranks->communicator) && status == TAUT_ERROR_TIMEOUT)
-        taut_poll(request, TAUT_RELEASE_SECONDS);
+    const taut_status status = taut_await_ranks(ranks, error, request);
+    if (status == TAUT_ERROR_TIMEOUT && taut_revoke(ranks->communicator))
+        taut_poll(&(taut_ranks){.timeout_us = TAUT_RELEASE_US}, request);
     return status;
 }
 
@@ -108,10 +112,9 @@ TAUT_INLINE bool taut_leave_collective(const taut_thread *thread, const taut_exc
 
 TAUT_COLLECTIVE bool taut_ranks_barrier(const taut_thread *thread, taut_exchange *exchange) {
     if (taut_enter_collective(thread, exchange)) {
-        // Never MPI_Barrier, which would not match the MPI_Ibarrier of a rank that has a timeout.
         MPI_Request request;
-        exchange->status =
-            taut_finish(&exchange->ranks, MPI_Ibarrier(exchange->ranks.communicator, &request), &request);
+        const int error = MPI_Ibarrier(exchange->ranks.communicator, &request);
+        exchange->status = taut_await_ranks(&exchange->ranks, error, &request);
     }
     return taut_leave_collective(thread, exchange);
 }

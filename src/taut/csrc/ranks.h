@@ -30,6 +30,8 @@ typedef struct {
     MPI_Comm communicator;
     const taut_elastic *elastic;
     int32_t timeout_us;
+    bool (*keep_waiting)(void *context, double seconds);
+    void *context;
     int rank, size;
 } taut_ranks;
 

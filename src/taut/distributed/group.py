@@ -267,12 +267,9 @@ class Group:
                 if now < spin_until:
                     continue
                 if now - job.polled > _POLL_SECONDS or now - started >= seconds or pending is None:
-                    job.poll()
-                    is_cut_short = job.epoch.is_over and self._domain.turn > self._domain.passed
-                    if is_cut_short or job.is_removed or job.dead_members():
-                        raise self._interrupted(started, seconds)
-                    if (error := self._trouble()) or now - started >= seconds:
-                        raise error or self._failed(timed_out=True)
+                    self._look_around(started, seconds)
+                    if now - started >= seconds:
+                        raise self._failed(timed_out=True)
                 waiting.rest(now - started)
         except BaseException as error:
             job.abandoned.append(pending)
@@ -280,8 +277,22 @@ class Group:
             if isinstance(error, job.mpi.Exception):
                 raise self._interrupted(started, seconds) from None
             raise
-        if clock() - job.polled > _POLL_SECONDS:
-            # A rank that was stopped in here finds that the others did arrive, but they may have removed it since.
+        self._require_member()
+
+    def _look_around(self, started: float, seconds: float) -> None:
+        """Raises if the wait cannot end."""
+        job = self._job
+        job.poll()
+        is_cut_short = job.epoch.is_over and self._domain.turn > self._domain.passed
+        if is_cut_short or job.is_removed or job.dead_members():
+            raise self._interrupted(started, seconds)
+        if error := self._trouble():
+            raise error
+
+    def _require_member(self) -> None:
+        """A rank that was stopped in a wait finds that the others did arrive, but they may have removed it since."""
+        job = self._job
+        if time.monotonic() - job.polled > _POLL_SECONDS:
             job.poll()
             if job.is_removed:
                 raise scale_in.removal(job)

@@ -4,17 +4,21 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from taut.errors import InputError
+from taut.errors import InputError, OptionError
 from taut.language.chat import Messages
 from taut.language.sampling import Sampler, require_count
 from taut.language.tokenizer import Tokenizer
 from taut.language.translation import translate
 from taut.model import Memory
 from taut.options import check
+
+if TYPE_CHECKING:
+    from taut.distributed import Elastic, Group
 
 
 class Generation(Iterator[str]):
@@ -35,15 +39,38 @@ class LanguageModel:
     Args:
         name_or_folder: A model's name on the Hugging Face hub, its folder, or the file that `taut compress` made.
         context: How many tokens the cache holds. By default, as many as the model allows, up to 4096.
+        parallel: How the ranks of `taut launch` share the model. "tensor" splits every matrix by columns.
+            Every rank then makes the same calls, and gets the same results.
+        group: The group that those ranks talk on. By default, one that taut keeps for that.
+        timeout_us: How long a rank waits for the others, unless a call says otherwise. By default, for ever.
+        elastic: What `Group.shrink` returned, unless a call says otherwise.
         options: As for `taut.compile`: target, threads, weight_dtype, compress, math, name, cc and so on.
     """
 
-    def __init__(self, name_or_folder: str | os.PathLike[str], context: int | None = None, **options: Any) -> None:
-        translation = translate(name_or_folder, context, check(**options))
+    def __init__(
+        self,
+        name_or_folder: str | os.PathLike[str],
+        context: int | None = None,
+        *,
+        parallel: str | None = None,
+        group: "Group | None" = None,
+        timeout_us: int | None = None,
+        elastic: "Elastic | None" = None,
+        **options: Any,
+    ) -> None:
+        checked, self._parallel = check(**options), None
+        if parallel is not None:
+            from taut.language.parallel import start
+
+            self._parallel = start(parallel, group, timeout_us, elastic)
+        self._check_ranks(timeout_us, elastic, group)
+        translation = translate(name_or_folder, context, checked, self._parallel)
         self._decoder, self._stop_tokens = translation.decoder, translation.stop_tokens
         self._model = translation.model._build_if_runnable()
         self._lock = threading.RLock()
         self._cached: list[int] = []
+        if self._parallel:
+            self._parallel.meet()
 
     @property
     def context(self) -> int:
@@ -67,6 +94,8 @@ class LanguageModel:
         top_p: float | None = None,
         seed: int | None = None,
         raw: bool = False,
+        timeout_us: int | None = None,
+        elastic: "Elastic | None" = None,
     ) -> Generation:
         """Yields the text that follows `prompt`, until a stop token, `max_tokens` or the end of the context.
 
@@ -75,9 +104,11 @@ class LanguageModel:
                 The cache is kept if the prompt starts with what it holds, and is otherwise emptied.
             temperature: 0 always takes the likeliest token. That is the default, unless `top_k` or `top_p` is given.
             raw: Continues a string as it stands, with no chat template.
+            timeout_us, elastic: For a `parallel` model, in the place of those that it was made with.
         """
+        self._check_ranks(timeout_us, elastic)
         require_count("max_tokens", max_tokens, 0)
-        choose = Sampler(temperature, top_k, top_p, seed)
+        sampler = Sampler(temperature, top_k, top_p, seed)
         if isinstance(prompt, str) and (raw or self.tokenizer.template is None):
             tokens = before = self.tokenizer.encode(prompt)
         else:
@@ -86,17 +117,31 @@ class LanguageModel:
         if not tokens:
             raise InputError("the prompt is empty, and the model needs at least one token to continue.")
         self._require_room("the prompt has", len(self._as_token_ids(tokens)))
-        return Generation(lambda made: self.tokenizer.stream(self._continue(tokens, choose, max_tokens, made), before))
 
-    def feed(self, token_ids: Sequence[int] | np.ndarray) -> np.ndarray:
+        def after(text: list[int]) -> int:
+            token = sampler(self._logits_after(text, timeout_us, elastic))
+            if self._parallel and sampler.draws:  # each rank has random numbers of its own
+                token = self._parallel.first_ranks(token, timeout_us, elastic)
+            return token
+
+        return Generation(lambda made: self.tokenizer.stream(self._continue(tokens, after, max_tokens, made), before))
+
+    def feed(
+        self, token_ids: Sequence[int] | np.ndarray, *, timeout_us: int | None = None, elastic: "Elastic | None" = None
+    ) -> np.ndarray:
         """Adds tokens to the cache, and gives the float32 logits of the token that would come next."""
+        self._check_ranks(timeout_us, elastic)
         tokens = self._as_token_ids(token_ids)
         with self._lock:
             total = len(self._cached) + len(tokens)
             self._require_room(f"{len(self._cached)} cached and {len(tokens)} new tokens make", total)
             try:
                 for start in range(0, len(tokens), self._decoder.chunk):
-                    logits = self._model(tokens[start : start + self._decoder.chunk])["logits"]
+                    chunk = tokens[start : start + self._decoder.chunk]
+                    if self._parallel:
+                        logits = self._parallel.run(self._model, chunk, timeout_us, elastic)
+                    else:
+                        logits = self._model(chunk)["logits"]
                 self._cached += tokens.tolist()
             except BaseException:  # after an interrupt, nothing says how far the cache got
                 self._empty()
@@ -110,32 +155,43 @@ class LanguageModel:
                 self._empty()
 
     def export(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the C project: a library, its weights file, and an example that continues token ids."""
-        self._model.export(folder)
+        """Writes the C project: a library, its weights file, and an example that continues token ids.
+
+        With `parallel="tensor"`, each rank writes a project of its own, in `rank0`, `rank1` and so on inside `folder`.
+        """
+        self._model.export(self._parallel.export_folder(Path(folder)) if self._parallel else folder)
+
+    def _check_ranks(self, timeout_us: int | None, elastic: "Elastic | None", group: "Group | None" = None) -> None:
+        if self._parallel:
+            self._parallel.check(timeout_us, elastic)
+        elif not (timeout_us is None and elastic is None and group is None):
+            raise OptionError("group, timeout_us and elastic are for a model that ranks share. Pass parallel= too.")
 
     def _empty(self) -> None:
         self._cached = []
         # The position comes first in the state, and nothing past it in the cache is ever read.
         self._model._build().reset(first_bytes=4)
 
-    def _continue(self, prompt: list[int], choose: Sampler, most: int | None, made: Generation) -> Iterator[int]:
+    def _continue(
+        self, prompt: list[int], after: Callable[[list[int]], int], most: int | None, made: Generation
+    ) -> Iterator[int]:
         while made.ended_by is None:
             if len(made.token_ids) == most:
                 made.ended_by = "max_tokens"
             elif len(prompt) + len(made.token_ids) > self.context:
                 made.ended_by = "context"
-            elif (token := choose(self._logits_after(prompt + made.token_ids))) in self._stop_tokens:
+            elif (token := after(prompt + made.token_ids)) in self._stop_tokens:
                 made.ended_by = "stop"
             else:
                 made.token_ids.append(token)
                 yield token
 
-    def _logits_after(self, tokens: list[int]) -> np.ndarray:
+    def _logits_after(self, tokens: list[int], timeout_us: int | None, elastic: "Elastic | None") -> np.ndarray:
         """It checks the cache at every step, since the caller may have used the model between two of them."""
         with self._lock:
             if len(tokens) <= len(self._cached) or tokens[: len(self._cached)] != self._cached:
                 self.reset()
-            return self.feed(tokens[len(self._cached) :])
+            return self.feed(tokens[len(self._cached) :], timeout_us=timeout_us, elastic=elastic)
 
     def _as_token_ids(self, given: Any) -> np.ndarray:
         try:

@@ -29,6 +29,10 @@ class Sampler:
         self._temperature, self._top_k, self._top_p = float(temperature), top_k, float(top_p or 1)
         self._random = np.random.default_rng(seed)
 
+    @property
+    def draws(self) -> bool:
+        return self._temperature > 0
+
     def __call__(self, logits: np.ndarray) -> int:
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):

@@ -4,16 +4,21 @@ import gc
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import jinja2
 
 from taut import ir
 from taut.emit import naming
+from taut.emit.manifest import Manifest
 from taut.errors import ModelError, OptionError
 from taut.frontends import hub
 from taut.model import ClosedModel
 from taut.options import Options
 from taut.runtime import cache, projects
+
+if TYPE_CHECKING:
+    from taut.language.parallel import Parallel
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,9 @@ def describe(
     return hub.describe(checkpoint, context), replace(options, name=name)
 
 
-def translate(name_or_folder: str | os.PathLike[str], context: int | None, options: Options) -> Translation:
+def translate(
+    name_or_folder: str | os.PathLike[str], context: int | None, options: Options, parallel: "Parallel | None" = None
+) -> Translation:
     """On a hit in the cache, the checkpoint's weights are not opened. The C is built when the model first runs."""
     decoder, options = describe(name_or_folder, context, options)
     checkpoint, stop_tokens = decoder.checkpoint, _stop_tokens(decoder.checkpoint)
@@ -48,12 +55,13 @@ def translate(name_or_folder: str | os.PathLike[str], context: int | None, optio
     def build() -> ir.Module:
         nonlocal built
         built = True
-        return decoder.build()
+        return parallel.build(decoder) if parallel else decoder.build()
 
-    project = projects.obtain((checkpoint.fingerprint(), decoder.context), build, options, link_weights=False)
+    identity = (checkpoint.fingerprint(), decoder.context, parallel and parallel.identity)
+    project = projects.obtain(identity, build, options, link_weights=False)
     if built:
         gc.collect()  # nodes and values point at each other, and would keep the checkpoint in memory
-    example = _example(project.manifest.name, decoder, stop_tokens)
+    example = _example(project.manifest, decoder, stop_tokens)
     project = replace(project, sources=project.sources | {"example.c": example})
     return Translation(decoder, stop_tokens, ClosedModel(project, options))
 
@@ -68,7 +76,8 @@ def _stop_tokens(checkpoint: hub.Checkpoint) -> tuple[int, ...]:
     return tuple(tokens)
 
 
-def _example(name: str, decoder: hub.Decoder, stop_tokens: tuple[int, ...]) -> str:
+def _example(manifest: Manifest, decoder: hub.Decoder, stop_tokens: tuple[int, ...]) -> str:
     text = (Path(__file__).parent / "example.c.j2").read_text("utf-8")
     template = jinja2.Template(text, undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
-    return template.render(name=name, NAME=name.upper(), decoder=decoder, stop_tokens=stop_tokens)
+    name, ranked = manifest.name, bool(manifest.collectives)
+    return template.render(name=name, NAME=name.upper(), ranked=ranked, decoder=decoder, stop_tokens=stop_tokens)

@@ -40,23 +40,28 @@ def find_tenants(steps: list[Step], write_backs: Sequence[Kernel]) -> list[Tenan
         kept.home = kept.home or other.home
         tenants.update(dict.fromkeys(other.buffers, kept))
 
+    # After a failure MPI may still write to these, so they stay in the workspace.
+    collectives = {step: at for step, at in timeline.times.items() if isinstance(step, Collective)}
+    received = {access.buffer for step in collectives for access in step.writes}
+
     for time, step in timeline.kernels.items():
         result = tenants[step.out.buffer]
         for operand in step.overwritable:
             dying = tenants.get(operand.buffer)
+            if dying and result.home and not received.isdisjoint(dying.buffers):
+                continue
             if dying and not dying.home and dying.last == time == result.first and _may_move_in(dying, result, step):
                 join(dying, result)
                 break
 
     # Inner loops come first. A next value can be computed in its home once nothing reads the old value.
-    barriers = (at for step, at in timeline.times.items() if isinstance(step, Collective) and step.kind == "barrier")
-    last_barrier = max(barriers, default=0)
+    last_barrier = max((at for step, at in collectives.items() if step.kind == "barrier"), default=0)
     for step in write_backs:
         if not step.operands:
             continue
         home, staged = step.out.buffer, tenants[step.operands[0].buffer]
-        if home.space == "state" and staged.first < last_barrier:
-            continue  # a call that fails there can be made again
+        if home.space == "state" and (staged.first < last_barrier or not received.isdisjoint(staged.buffers)):
+            continue  # so that a call which fails at a barrier leaves the state as it was
         uses = timeline.uses[home]
         reads = uses[bisect_left(uses, staged.first) : bisect_left(uses, timeline.times[step])]
         start = timeline.kernels.get(staged.first)

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable, Sequence
-from ctypes import c_char_p, c_int, c_size_t, c_ssize_t, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int32, c_size_t, c_ssize_t, c_void_p
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,6 +11,24 @@ import numpy as np
 from taut.emit.project import Project
 from taut.errors import ModelError
 from taut.runtime.calls import ERROR_SHAPE, Shapes, failure, shape_failure
+
+KeepWaiting = ctypes.CFUNCTYPE(c_bool, c_void_p, c_double)
+
+
+class ElasticTable(ctypes.Structure):
+    _fields_ = (("size", c_int), ("old_size", c_int), ("old_to_new", POINTER(c_int)), ("new_to_old", POINTER(c_int)))
+
+
+class RankOptions(ctypes.Structure):
+    """How NAME_options ends, if the model has collectives. The executor ends with these, the rank and the size."""
+
+    _fields_ = (
+        ("communicator", c_void_p),
+        ("elastic", POINTER(ElasticTable)),
+        ("timeout_us", c_int32),
+        ("keep_waiting", KeepWaiting),
+        ("context", c_void_p),
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +49,9 @@ class Binding:
         except AttributeError as error:
             raise ModelError(f"the C of {manifest.name!r} lacks its interface ({error}). Export it again.") from None
 
+        self.rank_options = RankOptions()
+        ranked = bool(manifest.collectives)
+
         class Options(ctypes.Structure):
             _fields_ = (
                 ("size", c_size_t),
@@ -39,6 +60,7 @@ class Binding:
                 ("weights_bytes", c_size_t),
                 ("state", c_void_p),
                 ("dims", c_ssize_t * len(manifest.dims)),
+                ("ranks", RankOptions * ranked),
             )
 
         class Executor(ctypes.Structure):
@@ -50,6 +72,8 @@ class Binding:
                 ("threads", c_int),  # and, in the padding that follows, x86-64's variant
                 ("dims", c_ssize_t * len(manifest.dims)),
                 ("shapes", c_ssize_t * sum(self._ranks)),
+                ("ranks", RankOptions * ranked),
+                ("place", c_int * (2 * ranked)),
             )
 
         self._options_type, self._executor_type = Options, Executor
@@ -58,6 +82,8 @@ class Binding:
         weights = self._project.weights.image
         size = ctypes.sizeof(self._options_type)
         options = self._options_type(size, threads, weights.ctypes.data, weights.size, state.ctypes.data, tuple(dims))
+        if options.ranks:
+            options.ranks[0] = self.rank_options
         executor, workspace_bytes = self._executor_type(), c_size_t()
         status = self._plan(ctypes.byref(options), ctypes.byref(workspace_bytes), ctypes.byref(executor))
         if status == ERROR_SHAPE:

@@ -1,7 +1,7 @@
 """What every way of running a project shares: dimensions from shapes, and errors from statuses."""
 
 from taut.emit.manifest import Manifest
-from taut.errors import InputError, ModelError, TautError, UnsupportedError
+from taut.errors import BarrierTimeout, GroupError, InputError, ModelError, RankFailure, TautError, UnsupportedError
 from taut.runtime.arrays import show_shape
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -11,6 +11,13 @@ ERROR_SHAPE = 3
 ERROR_ALIGNMENT = 5
 ERROR_PROCESSOR = 7
 ERROR_INDEX = 9
+_GROUP_ERRORS = {
+    10: (BarrierTimeout, "the other ranks did not arrive in time."),
+    11: (RankFailure, "another rank failed or gave up."),
+    12: (GroupError, "MPI reported an error, or the model was compiled for another rank or number of ranks."),
+    13: (GroupError, "the model cannot scale in: it holds one rank's share of the weights, and needs all the others."),
+    14: (GroupError, "the ranks were given different inputs. Make the same calls on every rank."),
+}
 
 
 def dims_of(manifest: Manifest, shapes: Shapes) -> list[int]:
@@ -43,6 +50,9 @@ def failure(manifest: Manifest, status: int) -> TautError:
         return InputError("sizes that depend on the inputs' values do not fit each other.")
     if status == ERROR_PROCESSOR:
         return UnsupportedError(f"this processor cannot run {manifest.target!r}. Compile with target='native'.")
+    if status in _GROUP_ERRORS:
+        kind, message = _GROUP_ERRORS[status]
+        return kind(message)
     return ModelError(f"the C of {manifest.name!r} returned status {status}; see taut/status.h.")
 
 

@@ -14,6 +14,7 @@ from taut.errors import UnsupportedError
 from taut.options import Options
 from taut.runtime import toolchain
 from taut.runtime.executable import Executable
+from taut.runtime.ranked import RankedExecutable
 
 _ROUNDS = 9
 _IDLE_VISITS = 500
@@ -38,7 +39,8 @@ def measure(project: Project, options: Options, steps: int, arrays: Sequence[Any
     main = f"{project.manifest.name}.c"
     hooked = replace(project, sources=project.sources | {main: c_sources.read("profile.h") + project.sources[main]})
     library = toolchain.load_library(hooked, toolchain.find_compiler(options.cc, options.cflags))
-    executable = Executable(hooked, library, 1 if project.manifest.threads == 1 else options.threads)
+    kind = RankedExecutable if project.manifest.collectives else Executable
+    executable = kind(hooked, library, 1 if project.manifest.threads == 1 else options.threads)
     tallies = np.zeros((steps + 1, 2), np.int64)
     library.taut_profile_into(ctypes.c_void_p(tallies.ctypes.data))
     executable.run(arrays)

@@ -13,6 +13,7 @@ from taut.runtime import toolchain
 from taut.runtime.board import EmulatedBoard
 from taut.runtime.emulated import EmulatedProcess
 from taut.runtime.executable import Executable
+from taut.runtime.ranked import RankedExecutable
 
 
 class Runner(Protocol):
@@ -29,7 +30,12 @@ def build(project: Project, options: Options, threads: int | None) -> Runner:
         return EmulatedBoard(project, options)
     if targets.runs_here(target):
         library = toolchain.load_library(project, toolchain.find_compiler(options.cc, options.cflags))
-        return Executable(project, library, threads)
+        return (RankedExecutable if project.manifest.collectives else Executable)(project, library, threads)
+    if project.manifest.collectives:
+        raise UnsupportedError(
+            f"the model works with other ranks, and this machine runs {target.name!r} only in an emulator, which "
+            "cannot reach them through MPI. Export it and build it on the target, or compile with target='native'."
+        )
     if target.emulator is None:
         raise UnsupportedError(
             f"this processor lacks instructions of {target.name!r}, and so does QEMU. "

@@ -14,7 +14,7 @@ from pathlib import Path
 from taut import c_sources, host, scratch, targets
 from taut.emit.project import Project
 from taut.errors import BuildError, OptionError
-from taut.runtime import cache
+from taut.runtime import cache, mpi
 from taut.targets import Target, Tool
 
 _USUAL_COMPILERS = ("cc", "gcc", "clang")
@@ -32,6 +32,7 @@ class Compiler:
     command: tuple[str, ...]
     flags: tuple[str, ...]
     stamp: tuple[int, int]  # the program's size and time, which change when it is upgraded
+    libraries: tuple[str, ...] = ()  # flags that come after the sources
 
     def after(self, defaults: tuple[str, ...]) -> "Compiler":
         """With flags that the user's own can override."""
@@ -41,7 +42,17 @@ class Compiler:
         return self.build([source, *others], (*flags, "-fPIC", "-shared"), source.with_suffix(".so"))
 
     def build(self, sources: list[Path], flags: tuple[str, ...], output: Path) -> Path:
-        command = [*self.command, "-O2", *self.flags, *flags, *map(str, sources), "-lm", "-o", str(output)]
+        command = [
+            *self.command,
+            "-O2",
+            *self.flags,
+            *flags,
+            *map(str, sources),
+            *self.libraries,
+            "-lm",
+            "-o",
+            str(output),
+        ]
         # The compiler's own temporary files then go with the output's folder, even if it is killed.
         environment = os.environ | {"TMPDIR": str(output.parent)}
         try:
@@ -121,6 +132,9 @@ def load_library(project: Project, compiler: Compiler) -> ctypes.CDLL:
     """The weights stay out of the library, since the process already holds them."""
     manifest = project.manifest
     flags = (*manifest.flags, f"-D{manifest.name.upper()}_WEIGHTS_LINKED=0")
+    if manifest.collectives:
+        headers, libraries = mpi.build_flags()
+        compiler = replace(compiler.after(headers), libraries=libraries)
     variants = targets.resolve(manifest.target).variant_files(manifest.name)
     caller = {"taut/python_call.c": f"#define OBJECT_BYTES {object.__basicsize__}\n{c_sources.read('python_call.c')}"}
     sources, others = project.sources | caller, [*variants, *caller]

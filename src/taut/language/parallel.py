@@ -1,0 +1,125 @@
+"""A language model over several ranks. Every rank makes the same calls, and gets the same results."""
+
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from taut import ir
+from taut.distributed import Elastic, Group, compiled
+from taut.distributed.group import DATA
+from taut.errors import OptionError, RankFailure
+from taut.frontends.hub import Decoder
+from taut.model import ClosedModel
+from taut.passes.split_columns import split_columns
+
+
+class Parallel(ABC):
+    """One way to share a model out. It holds the group, and what a call uses unless it is given its own."""
+
+    def __init__(self, group: Group | None, timeout_us: int | None, elastic: Elastic | None) -> None:
+        compiled.check(group, timeout_us, elastic)
+        self._timeout_us, self._elastic = timeout_us, elastic
+        self.group = compiled.claim(group, DATA)
+        self.check(timeout_us, elastic)
+
+    @property
+    @abstractmethod
+    def identity(self) -> Hashable:
+        """What `build` depends on besides the decoder, for the cache."""
+
+    @abstractmethod
+    def build(self, decoder: Decoder) -> ir.Module:
+        """This rank's module, with the inputs, outputs and state of the decoder's own."""
+
+    def check(self, timeout_us: int | None, elastic: Elastic | None) -> None:
+        """Refuses what a call could not use, before any other rank is involved."""
+        compiled.check(None, timeout_us, elastic)
+
+    def export_folder(self, folder: Path) -> Path:
+        return folder
+
+    def run(
+        self, model: ClosedModel, tokens: np.ndarray, timeout_us: int | None, elastic: Elastic | None
+    ) -> np.ndarray:
+        outputs = model._run_with_ranks([tokens], self.group, timeout_us or self._timeout_us, elastic or self._elastic)
+        return outputs["logits"]
+
+    def meet(self) -> None:
+        """Ranks take different times to compile, which must not count against the first call's timeout."""
+        communicator = self.group._communicator(self._elastic)
+        with self.group._translating():
+            request = communicator.Ibarrier()
+        self.group._wait([request], None)
+
+    def first_ranks(self, value: Any, timeout_us: int | None, elastic: Elastic | None, patient: bool = False) -> Any:
+        """The first rank's `value`, which JSON must be able to hold. A `patient` wait has no timeout."""
+        timeout_us = None if patient else timeout_us or self._timeout_us
+        started = time.monotonic()
+        communicator = self.group._communicator(elastic or self._elastic, timeout_us)
+
+        def broadcast(buffer: np.ndarray) -> np.ndarray:
+            with self.group._translating():
+                request = communicator.Ibcast(buffer, 0)
+            self.group._wait([request], timeout_us, started)
+            return buffer
+
+        own = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        (length,) = broadcast(np.array([own.size], np.int64))
+        return json.loads(broadcast(np.resize(own, length)).tobytes())
+
+
+class TensorParallel(Parallel):
+    """Each rank holds its share of the columns of every matrix, and a whole key and value cache."""
+
+    _NO_SCALE_IN = (
+        'parallel="tensor" cannot scale in: each rank holds only its own columns of every matrix, compiled for this '
+        "number of ranks, so the survivors lack a lost rank's. Start the job again on fewer ranks."
+    )
+
+    @property
+    def identity(self) -> Hashable:
+        return "tensor", self.group.rank, self.group.size
+
+    def build(self, decoder: Decoder) -> ir.Module:
+        module = decoder.build()
+        if self.group.size == 1:
+            return module
+        whole, (tokens, position, *_) = module.graph, module.graph.inputs
+        with ir.recording() as effects, ir.layer("tokens"):
+            # Ranks with different tokens would mix their columns into logits that look sound.
+            ir.require_same(ir.concat([position, tokens], 0))
+        own = split_columns(whole, self.group.rank, self.group.size)
+        return replace(module, graph=ir.Graph(own.inputs, own.outputs, (*effects, *own.effects)))
+
+    def check(self, timeout_us: int | None, elastic: Elastic | None) -> None:
+        super().check(timeout_us, elastic)
+        if elastic is not None or not self.group._job.epoch.is_whole:
+            raise OptionError(self._NO_SCALE_IN)
+
+    def export_folder(self, folder: Path) -> Path:
+        return folder / f"rank{self.group.rank}" if self.group.size > 1 else folder
+
+    def run(
+        self, model: ClosedModel, tokens: np.ndarray, timeout_us: int | None, elastic: Elastic | None
+    ) -> np.ndarray:
+        try:
+            return super().run(model, tokens, timeout_us, elastic)
+        except RankFailure as failure:
+            if not self.group._job.dead_members():
+                raise
+            raise RankFailure(f"{str(failure).partition('. ')[0]}, and {self._NO_SCALE_IN}") from None
+
+
+MODES: dict[str, type[Parallel]] = {"tensor": TensorParallel}
+
+
+def start(mode: str, group: Group | None, timeout_us: int | None, elastic: Elastic | None) -> Parallel:
+    if not isinstance(mode, str) or mode not in MODES:
+        raise OptionError(f"parallel must be None or one of {', '.join(map(repr, MODES))}, not {mode!r}.")
+    return MODES[mode](group, timeout_us, elastic)
