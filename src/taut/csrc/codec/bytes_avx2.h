@@ -19,7 +19,7 @@
 #define TAUT_RANKS_16(m) TAUT_RANKS_4(m), TAUT_RANKS_4(m + 4), TAUT_RANKS_4(m + 8), TAUT_RANKS_4(m + 12)
 #define TAUT_RANKS_64(m) TAUT_RANKS_16(m), TAUT_RANKS_16(m + 16), TAUT_RANKS_16(m + 32), TAUT_RANKS_16(m + 48)
 // Padded to 32 bytes, so that no load crosses a cache line.
-_Alignas(32) static const uint64_t taut_ranks[256][4] = {
+_Alignas(32) static const uint64_t taut_byte_ranks[256][4] = {
     TAUT_RANKS_64(0),
     TAUT_RANKS_64(64),
     TAUT_RANKS_64(128),
@@ -59,8 +59,8 @@ TAUT_INLINE taut_lookup taut_open_table(int bits, const uint8_t *table) {
 }
 
 TAUT_INLINE __m256i taut_expand_32(uint32_t present, const uint8_t *from) {
-    const __m256i first = taut_load_two(&taut_ranks[present & 0xff][1], &taut_ranks[present >> 16 & 0xff][1]);
-    const __m256i second = taut_load_two(taut_ranks[present >> 8 & 0xff], taut_ranks[present >> 24]);
+    const __m256i first = taut_load_two(&taut_byte_ranks[present & 0xff][1], &taut_byte_ranks[present >> 16 & 0xff][1]);
+    const __m256i second = taut_load_two(taut_byte_ranks[present >> 8 & 0xff], taut_byte_ranks[present >> 24]);
     const __m256i bytes = taut_load_two(from, from + taut_count_bits(present & 0xffff));
     return _mm256_shuffle_epi8(bytes, _mm256_add_epi8(first, second));
 }
