@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 REQUIRED_FLAGS = ("-std=c11", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing")
+NVCC_FLAGS = ("-std=c++17", "--fmad=false", "-Xcompiler=-fno-strict-aliasing", "-Xcompiler=-fvisibility=hidden")
 
 _CSRC = Path(__file__).parent / "csrc"
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from taut.emit.cuda.forward import emit_cuda
 from taut.emit.forward import emit_program
 from taut.emit.program import Program, Variant
 from taut.ir import Graph, Module
@@ -39,7 +40,7 @@ def translate(module: Module, settings: Settings) -> Program:
         return _translate_variants(module, settings)
     module = replace(module, graph=optimize(module.graph, settings))
     plan = make_plan(module, settings.target, settings.threads, settings.max_stack, settings.compress)
-    return emit_program(module, plan, settings.target)
+    return (emit_cuda if settings.target.gpu else emit_program)(module, plan, settings.target)
 
 
 def _translate_variants(module: Module, settings: Settings) -> Program:
@@ -75,6 +76,8 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     graph = legalize(graph, I8 if settings.target.signed_activations else U8)
     if settings.weight_dtype:
         graph = round_weights(graph, {"bf16": BF16, "fp16": F16}[settings.weight_dtype])
+    elif settings.math == "fp16":
+        graph = round_weights(graph, F16, keep_halves=True)
     if settings.math == "bf16" and settings.target.multiplies_bf16:
         graph = multiply_in_bf16(graph)
     if settings.math and settings.math.startswith("int8x"):

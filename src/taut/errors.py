@@ -39,3 +39,7 @@ class BarrierTimeout(GroupError):
 
 class RankFailure(GroupError):
     """A rank died, left, gave up on the group, or was removed from it."""
+
+
+class DeviceError(TautError):
+    """A GPU or its driver is missing, is out of memory, or failed."""

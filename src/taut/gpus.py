@@ -7,13 +7,13 @@ from functools import cache
 
 from taut.errors import OptionError
 
+ALIGNMENT = 256  # of what cudaMalloc gives
+
 # From a capability, as ten times its number, to the first toolkit that builds it and the first that no longer does.
+# The generated code itself needs 11.4.
 _TOOLKITS: dict[int, tuple[str, int | None]] = {
-    **dict.fromkeys((50, 52, 53, 60, 61, 62, 70, 72), ("10.2", 13)),
-    75: ("10.2", None),
-    80: ("11.0", None),
-    86: ("11.1", None),
-    87: ("11.4", None),
+    **dict.fromkeys((50, 52, 53, 60, 61, 62, 70, 72), ("11.4", 13)),
+    **dict.fromkeys((75, 80, 86, 87), ("11.4", None)),
     88: ("13.0", None),
     **dict.fromkeys((89, 90), ("11.8", None)),
     **dict.fromkeys((100, 120), ("12.8", None)),
@@ -76,9 +76,7 @@ def spell(capability: int) -> str:
 def toolkits_for(capability: int) -> str:
     """Those that build it, in words."""
     first, dropped = _TOOLKITS.get(capability, ("13.0", None))
-    return (
-        f"CUDA {first} or later" if dropped is None else f"CUDA {dropped - 1} (or any from {first} to {dropped - 1}.9)"
-    )
+    return f"CUDA {first} or later" if dropped is None else f"CUDA {dropped - 1} or earlier, back to {first}"
 
 
 def capabilities_in(flags: tuple[str, ...]) -> list[int]:

@@ -18,7 +18,7 @@ from taut.emit.project import Project
 from taut.errors import InputError, OptionError
 from taut.options import Options
 from taut.runtime import mpi, runners, threads
-from taut.runtime.arrays import conform
+from taut.runtime.arrays import conform, is_on_gpu, shape_of
 from taut.runtime.board import EmulatedBoard, Measurement
 from taut.runtime.calls import dims_of
 from taut.runtime.ranked import RankedExecutable
@@ -134,7 +134,8 @@ class Model(ABC):
 
     def _is_emulated(self, inputs: Mapping[str, Any]) -> bool:
         closed = self._closed_for(self._in_order(inputs))
-        return closed is not None and not targets.runs_here(targets.resolve(closed._project.manifest.target))
+        target = closed and targets.resolve(closed._project.manifest.target)
+        return bool(target and not target.gpu and not targets.runs_here(target))
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         return [conform(inputs[port.name], port.dtype, f"input {port.name!r}") for port in self.inputs]
@@ -238,8 +239,11 @@ class OpenModel(Model):
     def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
         latest = self._latest
         if latest is None or latest[0] != [getattr(array, "shape", None) for array in arrays]:
-            arrays = [conform(arrays[i], port.dtype, f"input {port.name!r}") for i, port in enumerate(self.inputs)]
-            latest = self._switch_to([array.shape for array in arrays])
+            arrays = [
+                array if is_on_gpu(array) else conform(array, port.dtype, f"input {port.name!r}")
+                for array, port in zip(arrays, self.inputs, strict=True)
+            ]
+            latest = self._switch_to([shape_of(array) for array in arrays])
         return latest[1]._run(arrays)
 
     def _closed_for(self, arrays: Sequence[Any]) -> ClosedModel:

@@ -43,14 +43,18 @@ static inline _Noreturn void taut_quit(int code, const char *format, ...) {
 
 static inline void taut_require_ok(taut_status status, const char *what) {
     if (status == TAUT_OK) return;
-    const char *meaning = status == TAUT_ERROR_PROCESSOR     ? "this processor lacks instructions that the code needs"
-                          : status == TAUT_ERROR_WEIGHTS     ? "the weights are missing, damaged or another model's"
-                          : status == TAUT_ERROR_INDEX       ? "an index in the data is outside its tensor"
-                          : status == TAUT_ERROR_TIMEOUT     ? "the other ranks did not arrive in time"
-                          : status == TAUT_ERROR_RANK_FAILED ? "another rank has died or given up"
-                          : status == TAUT_ERROR_COMMUNICATOR
-                              ? "MPI failed, or the code is for another rank or number of ranks"
-                              : "see taut/status.h";
+    const char *meaning =
+        status == TAUT_ERROR_PROCESSOR      ? "this processor lacks instructions that the code needs"
+        : status == TAUT_ERROR_NO_DRIVER    ? "there is no NVIDIA driver, or it is older than the toolkit"
+        : status == TAUT_ERROR_NO_DEVICE    ? "the NVIDIA driver sees no GPU device"
+        : status == TAUT_ERROR_NO_MEMORY    ? "the GPU is out of memory"
+        : status == TAUT_ERROR_CAPABILITY   ? "the code was not built for this GPU's compute capability"
+        : status == TAUT_ERROR_WEIGHTS      ? "the weights are missing, damaged or another model's"
+        : status == TAUT_ERROR_INDEX        ? "an index in the data is outside its tensor"
+        : status == TAUT_ERROR_TIMEOUT      ? "the other ranks did not arrive in time"
+        : status == TAUT_ERROR_RANK_FAILED  ? "another rank has died or given up"
+        : status == TAUT_ERROR_COMMUNICATOR ? "MPI failed, or the code is for another rank or number of ranks"
+                                            : "see taut/status.h";
     taut_quit(TAUT_BAD_INPUT, "%s: status %d, %s", what, status, meaning);
 }
 

@@ -48,3 +48,21 @@ typedef int taut_status;
 #ifndef TAUT_ERROR_MISMATCH
 #define TAUT_ERROR_MISMATCH 14  // ranks that must have the same inputs do not
 #endif
+#ifndef TAUT_ERROR_NO_DRIVER
+#define TAUT_ERROR_NO_DRIVER 20  // there is no NVIDIA driver, or it is older than the toolkit that built the code
+#endif
+#ifndef TAUT_ERROR_NO_DEVICE
+#define TAUT_ERROR_NO_DEVICE 21  // the driver sees no GPU that can be used
+#endif
+#ifndef TAUT_ERROR_NO_MEMORY
+#define TAUT_ERROR_NO_MEMORY 22  // the GPU has too little free memory
+#endif
+#ifndef TAUT_ERROR_CAPABILITY
+#define TAUT_ERROR_CAPABILITY 23  // the code was not built for this GPU's compute capability
+#endif
+#ifndef TAUT_ERROR_NOT_ON_DEVICE
+#define TAUT_ERROR_NOT_ON_DEVICE 24  // the workspace, the state or the device's weights are not on the current GPU
+#endif
+#ifndef TAUT_ERROR_CUDA
+#define TAUT_ERROR_CUDA 25  // another CUDA call failed; NAME_last_error says why
+#endif

@@ -37,14 +37,14 @@ _SIGNATURE = """static void forward(taut_thread *thread, const ptrdiff_t *dims, 
 _PARAMETERS = ("thread", "dims", "weights", "state", "workspace", "inputs", "outputs", "measured")
 
 
-def emit_program(module: Module, plan: Plan, target: Target) -> Program:
+def emit_program(module: Module, plan: Plan, target: Target, emitter: "Emitter | None" = None) -> Program:
     values = module.graph.outputs
     outputs = tuple(
         Port(p.name, v.dtype, v.shape, p.quantization) for p, v in zip(module.outputs, values, strict=False)
     )
     measured = tuple(s for s in dims.symbols(*(size for p in outputs for size in p.shape)) if s not in plan.dims)
     return Program(
-        code=_Emitter(plan, target, len(outputs)).emit(measured),
+        code=(emitter or Emitter(plan, target, len(outputs))).emit(measured),
         target=target,
         inputs=module.inputs,
         outputs=outputs,
@@ -61,7 +61,7 @@ def emit_program(module: Module, plan: Plan, target: Target) -> Program:
     )
 
 
-class _Emitter:
+class Emitter:
     def __init__(self, plan: Plan, target: Target, output_count: int) -> None:
         self.plan, self.target = plan, target
         self.exchange = f"outputs[{output_count}]"
@@ -198,7 +198,7 @@ class _Emitter:
             [f"({', '.join(p for p, _ in pairs)}) {{", *(f"    {line}" for line in function.body.lines), "}"]
         )
         if definition not in self.functions:
-            name = self.functions[definition] = "step_" + self.names.unique(_title(step))
+            name = self.functions[definition] = "step_" + self.names.unique(title(step))
             self.definitions.append(f"// {layers}\n// {text.comment(step.summary)}\nTAUT_STEP void {name}{definition}")
         return f"{self.functions[definition]}({', '.join(argument for _, argument in pairs)});  // {layers}"
 
@@ -216,7 +216,7 @@ class _Emitter:
         return text.dim(size, self.symbols)
 
 
-def _title(step: Kernel) -> str:
+def title(step: Kernel) -> str:
     """A step that only moves a layer's data says so."""
     layer, verb = step.layers[0] or "layer", step.summary.split()[0]
     return f"{layer}_{verb}" if verb in ("copy", "fill") else layer

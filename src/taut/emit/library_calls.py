@@ -1,7 +1,7 @@
 """The C for steps whose whole work is one call into csrc: attention, embedding look-ups and sorting."""
 
 from taut.emit.function import Function, braces, struct_lines, unravel
-from taut.emit.terms import check_index
+from taut.emit.terms import check_index, index_within
 from taut.emit.text import c_type, literal
 from taut.ir import dims
 from taut.ir.dtypes import F32
@@ -46,7 +46,7 @@ def write_lookup(function: Function, step: Lookup) -> None:
     rows = function.dim(dims.product(step.out.shape))
     function.body.add(f"const taut_range share = taut_share({function.thread}, {rows});")
     with function.body.open("for (ptrdiff_t row = share.begin; row < share.end; row++)") as block:
-        check_index(block, "at", index, indices.dtype, str(entries))
+        check_index(block, "at", index_within(index, indices.dtype, str(entries)))
         block.add(call)
 
 

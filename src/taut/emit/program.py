@@ -45,6 +45,7 @@ class Program:
     parallel: bool  # whether any step gains from a second thread
     stack_bytes: int  # a bound for `forward` and all that it calls
     steps: Sequence[Step] = ()  # that `code` was written from, for reports
+    staging: tuple[int, ...] = ()  # on a GPU, where in the workspace each input and output goes, if the host has it
     variants: tuple[Variant, ...] = ()  # the sizes above then cover them all
     serial_variants: tuple[int, ...] = ()  # those whose code only one thread may run, with `code` as number 0
 

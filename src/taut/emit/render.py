@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from taut import c_sources
+from taut import c_sources, gpus
 from taut.emit import text, weights_file
 from taut.emit.interface import Interface, stack_allowance
 from taut.emit.manifest import Manifest, Tensor
@@ -23,11 +23,11 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
     """Weights that are not linked, on request or because of their size, stay in a file that a loader maps."""
     interface = Interface(program)
     weights = weights_file.wrap(program.weights)
-    core = program.target.core
+    core, gpu = program.target.core, program.target.gpu
     linked = bool(core) or (link_weights and weights.image.size <= LARGEST_LINKED_WEIGHTS)
     threads = threads if program.parallel else 1
-    flags = (*c_sources.REQUIRED_FLAGS, *program.target.flags)
-    stack_bytes = program.stack_bytes + stack_allowance(program.inputs, program.outputs)
+    flags = (*c_sources.NVCC_FLAGS, *gpu.flags) if gpu else (*c_sources.REQUIRED_FLAGS, *program.target.flags)
+    stack_bytes = 0 if gpu else program.stack_bytes + stack_allowance(program.inputs, program.outputs)
     collectives = program.collectives
     facts = {
         "name": name,
@@ -46,7 +46,8 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
         "linked": linked,
         "threads": threads,
         "default_threads": threads or MOST_DEFAULT_THREADS,
-        "alignment": ALIGNMENT,
+        "alignment": gpus.ALIGNMENT if gpu else ALIGNMENT,
+        "gpu": gpu,
         "stack_bytes": stack_bytes,
         "flags": flags,
         "variant_files": program.target.variant_files(name),
@@ -54,9 +55,12 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
         "weights_section": (core and core.weights_section) or f".rodata.{name}_weights",
         "arena_section": (core and core.arena_section) or f".bss.{name}_workspace",
     }
-    templates = ["NAME.h", "NAME.c", *(["NAME_weights.c"] if linked else ["NAME_loader.h", "NAME_loader.c"])]
+    templates = ["NAME.h", "NAME.cu" if gpu else "NAME.c"]
+    templates += ["NAME_weights.c"] if linked else ["NAME_loader.h", "NAME_loader.c"]
     templates += ["example.c", "Makefile", "CMakeLists.txt", "LICENSE.0BSD"]
     sources = {path.replace("NAME", name): fill(path, facts) for path in templates}
+    if gpu:
+        sources |= {path: fill(f"cuda_{path}", facts) for path in ("Makefile", "CMakeLists.txt")}
     if core:
         own = {path: f"board_{path}" for path in ("example.c", "Makefile", "CMakeLists.txt")} | {"board.ld": "board.ld"}
         sources |= {path: fill(template, facts) for path, template in own.items()}
@@ -94,6 +98,7 @@ def fill(template: str, facts: Mapping[str, object]) -> str:
 def _avoid_interface_names(code: str, name: str) -> str:
     """Steps are named after layers, and a layer may happen to be called `NAME_run`."""
     public = "plan|run|reset|options|executor|dims|shapes|inputs|outputs|linked_weights|forward_avx2|forward_avx512"
+    public += "|open|close|wait|last_error"
     return re.sub(rf"\b{name}_({public})\b", r"taut_layer_\g<0>", code)
 
 
@@ -117,4 +122,5 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters |= {"comment": text.comment, "literal": _string_literal, "summary": _summary}
+    environment.filters |= {"capability": gpus.spell, "toolkits": gpus.toolkits_for}
     return environment

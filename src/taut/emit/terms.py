@@ -11,9 +11,14 @@ from taut.plan.access import Access
 from taut.plan.terms import Term, axes_read, walk
 
 
-def check_index(block: Block, name: str, value: str, dtype: DType, size: str) -> None:
+def index_within(value: str, dtype: DType, size: str) -> str:
+    """Negative if `value` is outside an axis of that size."""
+    return f"taut_index_{'signed' if dtype.kind == 'i' else 'unsigned'}({value}, {size})"
+
+
+def check_index(block: Block, name: str, index: str) -> None:
     """Declares `name`. An index outside its axis ends the step."""
-    block.add(f"const ptrdiff_t {name} = taut_index_{'signed' if dtype.kind == 'i' else 'unsigned'}({value}, {size});")
+    block.add(f"const ptrdiff_t {name} = {index};")
     with block.open(f"if ({name} < 0)") as failure:
         failure.add("taut_fail(thread, TAUT_ERROR_INDEX);", "return;")
 
@@ -60,9 +65,14 @@ class TermWriter:
         parts = self._place(self.operands[term.slot])
         for index, (size, stride) in zip(term.operands, term.axes, strict=True):
             value, name = self.value(index, block, False), f"at{next(self.function.serials)}"
-            check_index(block.outermost_with(self.axes[index]), name, value, index.dtype, self.function.dim(size))
+            within = index_within(value, index.dtype, self.function.dim(size))
+            self.check(term, block.outermost_with(self.axes[index]), name, within)
             parts += self.function.offset([stride], [name])
         return parts
+
+    def check(self, term: Term, block: Block, name: str, index: str) -> None:
+        """Declares one index of a pick."""
+        check_index(block, name, index)
 
     def accumulate(self, term: Term, block: Block) -> str:
         """Only loops have reductions."""

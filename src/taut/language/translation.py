@@ -79,5 +79,5 @@ def _stop_tokens(checkpoint: hub.Checkpoint) -> tuple[int, ...]:
 def _example(manifest: Manifest, decoder: hub.Decoder, stop_tokens: tuple[int, ...]) -> str:
     text = (Path(__file__).parent / "example.c.j2").read_text("utf-8")
     template = jinja2.Template(text, undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
-    name, ranked = manifest.name, bool(manifest.collectives)
-    return template.render(name=name, NAME=name.upper(), ranked=ranked, decoder=decoder, stop_tokens=stop_tokens)
+    name, kinds = manifest.name, {"ranked": bool(manifest.collectives), "gpu": manifest.target == "cuda"}
+    return template.render(name=name, NAME=name.upper(), decoder=decoder, stop_tokens=stop_tokens, **kinds)

@@ -35,21 +35,21 @@ class Rounder:
             if np.any(np.isinf(rounded) & ~np.isinf(source)):
                 raise OptionError(
                     f"layer {node.layer!r} has weights that are too large for {self._dtype}. "
-                    "Choose another --weight-dtype, or leave it out."
+                    "Choose another --weight-dtype, or leave out the option that rounds them."
                 )
             self._rounded[key] = source, rounded  # the source is kept so that its address stays its own
         return ir.constant(self._rounded[key][1].reshape(source.shape).transpose(np.argsort(order)))
 
 
-def round_weights(graph: Graph, dtype: DType) -> Graph:
+def round_weights(graph: Graph, dtype: DType, keep_halves: bool = False) -> Graph:
     """Biases and the scales of norms stay as they are."""
-    narrow = Rounder(dtype).round
+    narrow, rounded = Rounder(dtype).round, (F32,) if keep_halves else (F32, *HALVES)
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | Sequence[Value] | None:
-        if node.op in ("matmul", "conv") and inputs[1].data is not None and inputs[1].dtype in (F32, *HALVES):
+        if node.op in ("matmul", "conv") and inputs[1].data is not None and inputs[1].dtype in rounded:
             return copy_node(node, [inputs[0], narrow(inputs[1], node)])
         table = inputs[0] if node.op == "gather" else None
-        if table is None or table.data is None or table.dtype not in (F32, *HALVES):
+        if table is None or table.data is None or table.dtype not in rounded:
             return None
         # An embedding in the other half type may be tied to a product, and must stay so.
         if table.data.size >= _SMALLEST_TABLE and (table.dtype == F32 or is_lookup(node)):

@@ -32,7 +32,7 @@ class Matrices:
         self._has_helium = bool(target.core and target.core.byte_dot == "helium")
         self._always = compress == "always"
         self._compressed = set(products) if self._always else set()
-        if compress == "auto" and target.lanes > 1 and not target.core:
+        if compress == "auto" and (target.gpu or (target.lanes > 1 and not target.core)):
             # A model with state is mostly run on its shortest input, as a language model is.
             usual = dims.lower if has_state else dims.upper
             waiting = [node for node in products if usual(_rows(node)) <= FEW_ROWS]

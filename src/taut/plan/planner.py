@@ -1,5 +1,6 @@
 """The plan of a whole model: its steps, and a place for every buffer."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,8 +10,9 @@ from taut.errors import LimitError
 from taut.ir import Dim, Graph, Module, dims
 from taut.ir.dims import Symbol
 from taut.plan import arena
-from taut.plan.access import Access, Buffer, dense
+from taut.plan.access import Buffer, dense
 from taut.plan.barriers import place_barriers
+from taut.plan.gpu import fit_to_gpu
 from taut.plan.lifetimes import find_tenants
 from taut.plan.lower import Context, lower
 from taut.plan.machine import Machine
@@ -39,6 +41,8 @@ class Plan:
 
 
 def machine_for(graph: Graph, target: Target, threads: int | None, max_stack: int) -> Machine:
+    if target.gpu:  # whose kernels take nothing of the caller's stack or threads
+        return Machine(target, 1, sys.maxsize)
     chosen = dims.symbols(*(size for value in graph.inputs for size in value.shape))
     forward_bytes = _FORWARD_BYTES // (2 if target.core else 1)
     found_while_running = sum(node.op in ("measure", "loop") for node in graph.walk())
@@ -54,17 +58,18 @@ def make_plan(
     inputs = [dense(port.dtype, port.shape, None, "inputs", i) for i, port in enumerate(module.inputs)]
     values = module.graph.outputs[: len(module.outputs)]
     outputs = [dense(value.dtype, value.shape, None, "outputs", i) for i, value in enumerate(values)]
-    state: list[Access] = []
-    state_bytes = 0
-    for port in module.state:
-        state.append(dense(port.dtype, port.shape, None, "state", state_bytes))
-        state_bytes += arena.align(state[-1].buffer.nbytes)
+    state = [dense(port.dtype, port.shape, None, "state") for port in module.state]
 
     context = Context(machine, Matrices(module.graph, compress, stored_for or target, bool(state)), set(chosen))
     steps = lower(context, module.graph, [*inputs, *state], outputs, state)
     early = [s for s in steps if isinstance(s, Require) and set(dims.symbols(s.non_negative)) <= set(chosen)]
     checked_early = set(early)
     steps = [step for step in steps if step not in checked_early]
+    if target.gpu:
+        fit_to_gpu(machine, steps)
+    state_bytes = 0
+    for buffer in (access.buffer for access in state):
+        buffer.position, state_bytes = state_bytes, state_bytes + arena.align(buffer.nbytes)
     arena_bytes, peak_bytes = _place_tensors(steps, context)
     del context  # with the arrays that it holds
     parallel = place_barriers(machine, steps)

@@ -78,6 +78,8 @@ def plan_product(
     else:
         product = _sliding(node, a, inputs[1] if node.op == "conv" else None, results)
     step = _tiled(matrices, node, product, result)
+    if machine.target.gpu:  # see gpu_tiling.py
+        return step
     (choose_micro_tiles if machine.target.core else choose_tiles)(machine, step)
     add_winograd(machine, node, a, step)
     if count_tiles(machine, step, step.tiles[0]) > _MOST_TILES:

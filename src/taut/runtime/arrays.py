@@ -1,21 +1,39 @@
 """Turns what a caller passes into the arrays that C reads."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from taut.errors import InputError
 
+_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged, in DLPack
+
 
 def conform(given: object, dtype: np.dtype, what: str) -> np.ndarray:
     """A dense, aligned array of `dtype`. Floats are rounded to it; integers must survive unchanged."""
     try:
-        array = np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
+        only_dlpack = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
+        array = np.from_dlpack(given) if only_dlpack else np.asarray(given)  # type: ignore[arg-type]
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InputError(f"{what} is not an array of numbers: {error}") from None
     if array.dtype != dtype:
         array = _convert(array, dtype, what, typed=hasattr(given, "dtype"))
     return np.require(array, requirements=("C", "A"))
+
+
+def is_on_gpu(given: Any) -> bool:
+    where = getattr(given, "__dlpack_device__", None)
+    return where is not None and int(where()[0]) in _CUDA_DEVICES
+
+
+def shape_of(given: Any) -> tuple[int, ...]:
+    """Of an array, or of a tensor on a GPU, which need have nothing but DLPack."""
+    if hasattr(given, "shape"):
+        return tuple(given.shape)
+    from taut.runtime.dlpack import borrow
+
+    return borrow(given, None, "an input").shape
 
 
 def show_shape(shape: Iterable[int | str] | None) -> str:

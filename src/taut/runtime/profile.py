@@ -30,6 +30,8 @@ class Profile:
 
 def measure(project: Project, options: Options, steps: int, arrays: Sequence[Any], seconds: float) -> Profile:
     """Each time is the median of several rounds' means, less what reading the clock costs."""
+    if targets.resolve(project.manifest.target).gpu:
+        raise UnsupportedError("taut does not time the layers on a GPU. Run the exported example under `nsys profile`.")
     if not targets.runs_here(targets.resolve(project.manifest.target)):
         raise UnsupportedError(f"this processor cannot run {project.manifest.target!r}, so it cannot time its layers.")
     if targets.resolve(project.manifest.target).variants:

@@ -26,6 +26,10 @@ class Runner(Protocol):
 
 def build(project: Project, options: Options, threads: int | None) -> Runner:
     target = targets.resolve(project.manifest.target)
+    if target.gpu:
+        from taut.runtime.gpu import GpuSession
+
+        return GpuSession(project, options)
     if target.core:
         return EmulatedBoard(project, options)
     if targets.runs_here(target):

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: 0BSD
+// What Python needs around a model's interface: a stream, memory for tensors, and a captured graph for each set of
+// dimensions. It follows NAME.cu, with MODEL(x) defined as NAME_x and MODEL_DIMS as the number of dimensions.
+#include <new>
+
+namespace {
+
+struct Session {
+    MODEL(options) options;
+    int device;
+    void *workspace;
+    unsigned char *inputs;   // on the device. Graphs always read these
+    unsigned char *outputs;  // pinned. Graphs end by copying to these
+};
+
+struct Replay {
+    MODEL(executor) executor;
+    cudaGraphExec_t graph;
+};
+
+// Another library of the process may have chosen another device, and expects to find it again.
+template <class Work>
+taut_status on_device(const Session *session, Work work) {
+    int before;
+    TAUT_CHECK(cudaGetDevice(&before));
+    if (before == session->device) return work();
+    TAUT_CHECK(cudaSetDevice(session->device));
+    const taut_status status = work();
+    TAUT_CHECK(cudaSetDevice(before));
+    return status;
+}
+
+taut_status capture(Session *session, Replay *replay, const MODEL(inputs) * inputs, MODEL(outputs) * outputs) {
+    const cudaStream_t stream = session->options.stream;
+    TAUT_CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+    taut_status status = MODEL(run)(&replay->executor, session->workspace, inputs, outputs);
+    cudaGraph_t graph;
+    const taut_status ended = taut::status_of(cudaStreamEndCapture(stream, &graph));
+    if (ended != TAUT_OK) return status ? status : ended;
+    if (status == TAUT_OK) status = taut::status_of(cudaGraphInstantiateWithFlags(&replay->graph, graph, 0));
+    TAUT_CHECK(cudaGraphDestroy(graph));
+    return status;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// Whatever the status, close `*opened` if it is not null. `places` gets the stream, the inputs and the outputs.
+taut_status taut_session_open(const void *weights, size_t weights_bytes, size_t input_bytes, size_t output_bytes,
+                              void **opened, void **places) {
+    Session *session = new (std::nothrow) Session{MODEL_OPTIONS_INIT, 0, nullptr, nullptr, nullptr};
+    if (!(*opened = session)) return TAUT_ERROR_NO_MEMORY;
+    session->options.weights = weights;
+    session->options.weights_bytes = weights_bytes;
+    TAUT_CHECK(cudaGetDevice(&session->device));
+    TAUT_CHECK(cudaStreamCreateWithFlags(&session->options.stream, cudaStreamNonBlocking));
+    TAUT_CHECK(MODEL(open)(&session->options, &session->workspace));
+    TAUT_CHECK(cudaMalloc(&session->inputs, input_bytes));
+    TAUT_CHECK(cudaMallocHost(&session->outputs, output_bytes));
+    places[0] = session->options.stream, places[1] = session->inputs, places[2] = session->outputs;
+    return TAUT_OK;
+}
+
+taut_status taut_session_close(void *opened) {
+    Session *session = static_cast<Session *>(opened);
+    const taut_status status = on_device(session, [&] {
+        if (session->outputs) TAUT_CHECK(cudaFreeHost(session->outputs));
+        if (session->inputs) TAUT_CHECK(cudaFree(session->inputs));
+        TAUT_CHECK(MODEL(close)(&session->options));
+        if (session->options.stream) TAUT_CHECK(cudaStreamDestroy(session->options.stream));
+        return TAUT_OK;
+    });
+    delete session;
+    return status;
+}
+
+// `outputs` gets their largest shapes for these dimensions.
+taut_status taut_session_capture(void *opened, [[maybe_unused]] const ptrdiff_t *dims, const MODEL(inputs) * inputs,
+                                 MODEL(outputs) * outputs, void **captured, const char **problem) {
+    Session *session = static_cast<Session *>(opened);
+#if MODEL_DIMS
+    memcpy(&session->options.dims, dims, sizeof session->options.dims);
+#endif
+    return on_device(session, [&] {
+        Replay replay;
+        size_t workspace_bytes;
+        const taut_status status = MODEL(plan)(&session->options, &workspace_bytes, &replay.executor);
+        *problem = replay.executor.problem;
+        TAUT_CHECK(status);
+        TAUT_CHECK(capture(session, &replay, inputs, outputs));
+        if ((*captured = new (std::nothrow) Replay(replay))) return TAUT_OK;
+        TAUT_CHECK(cudaGraphExecDestroy(replay.graph));
+        return TAUT_ERROR_NO_MEMORY;
+    });
+}
+
+taut_status taut_session_drop(void *captured) {
+    const cudaGraphExec_t graph = static_cast<Replay *>(captured)->graph;
+    delete static_cast<Replay *>(captured);
+    return taut::status_of(cudaGraphExecDestroy(graph));
+}
+
+// Each of `copies` is where an input is, where the graph reads it, and its bytes.
+taut_status taut_session_run(void *opened, const void *captured, const size_t (*copies)[3], int count,
+                             MODEL(outputs) * outputs) {
+    const Session *session = static_cast<Session *>(opened);
+    const Replay *replay = static_cast<const Replay *>(captured);
+    return on_device(session, [&] {
+        for (int i = 0; i < count; i++) {
+            const taut::Port port = {(const void *)copies[i][0], 1, ptrdiff_t(copies[i][2]), (void *)copies[i][1]};
+            TAUT_CHECK(port.fetch(session->options.stream));
+        }
+        TAUT_CHECK(cudaGraphLaunch(replay->graph, session->options.stream));
+        return MODEL(wait)(&replay->executor, session->workspace, outputs);
+    });
+}
+
+taut_status taut_session_reset(void *opened, size_t bytes) {
+    const Session *session = static_cast<Session *>(opened);
+    return on_device(session, [&] {
+        return taut::status_of(cudaMemsetAsync(session->options.state, 0, bytes, session->options.stream));
+    });
+}
+
+taut_status taut_session_download(void *opened, void *to, const void *from, size_t bytes) {
+    const Session *session = static_cast<Session *>(opened);
+    return on_device(session,
+                     [&] { return taut::status_of(taut::download(to, from, bytes, session->options.stream)); });
+}
+}
+#pragma GCC visibility pop

@@ -1,0 +1,42 @@
+"""How the threads of a GPU divide a nest of loops. It goes by shape alone, so the order of a sum never varies."""
+
+from dataclasses import dataclass
+
+from taut.ir import dims
+from taut.plan.steps import Loops
+from taut.plan.terms import walk
+
+BLOCK = 256  # threads, as in csrc/cuda/loops.cuh
+WARP = 32
+_BUSY = 1 << 16  # threads that fill a large GPU
+
+
+@dataclass(frozen=True)
+class Teams:
+    """A row is one place along the axes in `spread`. Its team walks through the other axes."""
+
+    spread: tuple[int, ...]
+    lanes: int = 1  # threads in a team
+    apart: int = 1  # how far apart they are in their block. Neighbours in between have neighbouring rows
+
+
+def choose_teams(step: Loops) -> Teams:
+    rank = len(step.out.shape)
+    if step.place:
+        # Only results that can meet in one place need keep their order.
+        return Teams(tuple(axis for axis in range(rank) if step.out.strides[axis] != 0))
+    kept = tuple(range(rank - step.reduced))
+    if not step.reduced or any(term.kind == "scan" for term in walk(step.result)):
+        return Teams(kept)
+    rows, length = (
+        dims.upper(dims.product(part)) for part in (step.out.shape[: len(kept)], step.out.shape[len(kept) :])
+    )
+    # Neighbouring threads must read neighbouring elements, whichever axis those lie along.
+    main = max(step.operands, key=lambda access: sum(stride != 0 for stride in access.strides), default=step.out)
+    across = bool(kept) and rows >= WARP and main.strides[len(kept) - 1] == 1
+    lanes = 1
+    while lanes < (BLOCK // WARP if across else BLOCK) and 2 * lanes <= length:
+        if rows * lanes >= _BUSY and (across or lanes >= WARP):
+            break
+        lanes *= 2
+    return Teams(kept, lanes, WARP if across and lanes > 1 else 1)

@@ -1,0 +1,58 @@
+"""NVIDIA's compiler, and the library that it builds from a project for Python to call."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from taut import c_sources, gpus
+from taut.emit.project import Project
+from taut.errors import BuildError
+from taut.runtime import toolchain
+
+
+class Nvcc(toolchain.Compiler):
+    def build_shared(self, source: Path, flags: tuple[str, ...], others: Sequence[Path] = ()) -> Path:
+        self.require_capabilities(flags)
+        return self.build([source, *others], (*flags, "-Xcompiler=-fPIC", "-shared"), source.with_suffix(".so"))
+
+    def require_capabilities(self, flags: tuple[str, ...]) -> None:
+        try:
+            listing = subprocess.run([*self.command, "--list-gpu-arch"], input="", capture_output=True, text=True)
+        except OSError as error:
+            raise BuildError(f"cannot start {self.command[0]}: {error.strerror}.") from None
+        for capability in gpus.capabilities_in(flags):
+            if f"compute_{capability}" not in listing.stdout.split():
+                raise BuildError(
+                    f"{self.command[0]} cannot build compute capability {gpus.spell(capability)}. "
+                    f"Use the nvcc of {gpus.toolkits_for(capability)}, and name it with cc= (--cc)."
+                )
+
+
+def find(cc: tuple[str, ...], cflags: tuple[str, ...]) -> Nvcc:
+    """$CC names the host's compiler, so only `cc` replaces nvcc."""
+    homes = filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"))
+    usual = filter(None, map(shutil.which, ("nvcc", *(f"{home}/bin/nvcc" for home in homes))))
+    if not (command := cc or tuple(usual)[:1]):
+        raise BuildError(
+            "nvcc was not found, and taut needs it to run target 'cuda'. Install the CUDA toolkit, or name its nvcc "
+            "with cc= or $CUDA_HOME. Exporting does not need it."
+        )
+    found = toolchain.find_compiler(command, cflags)
+    return Nvcc(found.command, found.flags, found.stamp)
+
+
+def load_session(project: Project, compiler: Nvcc) -> ctypes.CDLL:
+    """The project's own source, and then csrc/cuda/session.cuh. The weights stay out of it."""
+    name, main = project.manifest.name, "taut_session.cu"
+    lines = [
+        f"#define {name.upper()}_WEIGHTS_LINKED 0",
+        f'#include "{name}.cu"',
+        f"#define MODEL(part) {name}_##part",
+        f"#define MODEL_OPTIONS_INIT {name.upper()}_OPTIONS_INIT",
+        f"#define MODEL_DIMS {len(project.manifest.dims)}",
+        c_sources.read("cuda/session.cuh"),
+    ]
+    return toolchain.load_c(project.sources | {main: "\n".join(lines)}, main, project.manifest.flags, compiler, False)

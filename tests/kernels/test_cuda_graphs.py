@@ -1,0 +1,69 @@
+"""Graphs compiled for CUDA, against the interpreter."""
+
+import numpy as np
+import pytest
+from support import compiled, gpu, random_graphs, weighted_graphs
+from support.edge_graphs import EDGES
+
+from taut import ir
+from taut.ir import dims, interpreter
+from taut.ir.dtypes import F32, I32
+
+_ENDLESS = ("loop_with_no_useful_bound", "index_error_in_a_loop_that_would_never_end")  # these are refused
+_FAMILIES = {"matmul": 3, "conv": 3, "pool": 2, "attention": 1, "tangle": 3}
+_PICKS = (lambda symbol: symbol.low, lambda symbol: symbol.high, lambda symbol: (symbol.low + symbol.high) // 2)
+
+
+def _every_kind_of_team():
+    """Rows that are short, long, few and many, and that lie along memory and across it."""
+
+    def body(*tensors):
+        centred = [x - ir.reduce("max", x, [axis]) for x in tensors for axis in (0, 1)]
+        return [*centred, *(ir.reduce("add", x, [axis]) for x in tensors for axis in (0, 1))]
+
+    shapes = [(70, 5), (dims.bounded("rows", 1, 37), 100), (1, 270_000)]
+    return compiled.module_of(body, *((F32, shape) for shape in shapes))
+
+
+def _scatter_to_the_same_rows():
+    def body(x, rows, at):
+        return [ir.scatter(x, rows, [at & 3], [0], combine) for combine in (None, "add")]
+
+    return compiled.module_of(body, (F32, (4, 300)), (F32, (9, 300)), (I32, (9, 1)))
+
+
+@pytest.mark.parametrize("device", gpu.DEVICES)
+def test_graphs_agree_with_the_interpreter(device):
+    modules = {name: make() for name, make in EDGES.items() if name not in _ENDLESS}
+    modules |= {"teams": _every_kind_of_team(), "scatter": _scatter_to_the_same_rows()}
+    for family, count in _FAMILIES.items():
+        modules |= {f"{family}({seed})": getattr(random_graphs, family)(seed) for seed in range(count)}
+    rng, failures = np.random.default_rng(0), {}
+    runners = gpu.build([(module, {}) for module in modules.values()], device)
+    for (name, module), runner in zip(modules.items(), runners, strict=True):
+        try:
+            compiled.compare_with_interpreter(module, runner, [compiled.draw(rng, module, pick) for pick in _PICKS])
+        except AssertionError as error:
+            failures[name] = str(error)
+    assert failures == {}
+
+
+@pytest.mark.parametrize("device", gpu.DEVICES)
+def test_compressed_weights_give_the_bits_of_plain_ones(device):
+    cases = [
+        (weighted_graphs.matmul(1), None),
+        (weighted_graphs.matmul(5), "fp16"),
+        (weighted_graphs.conv(2), None),
+        (weighted_graphs.embedding(10), "fp16"),
+    ]
+    choices = [(module, {"math": math, "compress": each}) for module, math in cases for each in ("never", "always")]
+    runners, rng = gpu.build(choices, device), np.random.default_rng(0)
+    for (module, math), plain, compressed in zip(cases, runners[::2], runners[1::2], strict=True):
+        assert "taut::Coded" in compressed.program.code
+        for pick in _PICKS:
+            arrays = compiled.draw(rng, module, pick)
+            results = plain(arrays)
+            assert [array.tobytes() for array in compressed(arrays)] == [array.tobytes() for array in results]
+            for result, expected in zip(results, interpreter.run(module.graph, arrays), strict=True):
+                tolerance = (1e-2 if math else 1e-4) * np.abs(expected).max(initial=0) * (expected.dtype == F32)
+                np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance)

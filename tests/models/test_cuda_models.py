@@ -1,0 +1,72 @@
+"""Real models and a small decoder, compiled for CUDA, against the processor's target."""
+
+import shlex
+import subprocess
+
+import numpy as np
+import pytest
+from support import checkpoints, gpu
+
+import taut
+from benchmarks import zoo
+
+TOLERANCES = {None: 1e-4, "fp16": 1e-2}
+TOKENS = np.random.default_rng(0).integers(3, 300, 48).tolist()
+
+
+def assert_close(actual, expected, math):
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=TOLERANCES[math] * np.abs(expected).max(), strict=True)
+
+
+@pytest.mark.usefixtures("models")
+@pytest.mark.parametrize("device", gpu.DEVICES)
+@pytest.mark.parametrize(
+    ("name", "math"),
+    gpu.chosen(
+        [(name, math) for name in (*zoo.SMALL, *zoo.STREAMING, "resnet8_fp32") for math in TOLERANCES],
+        usually=[("mnist_8", "fp16"), ("dtln_1", None)],
+    ),
+)
+def test_models_agree_with_the_processor(name, math, device):
+    entry, rng = zoo.MODELS[name], np.random.default_rng(0)
+    calls = [entry.sample(rng) for _ in range(3 if entry.state else 1)]
+    options = {"shapes": {key: array.shape for key, array in calls[0].items()}, "state": entry.state}
+    model = taut.compile(entry.locate(), math=math, **options, **gpu.options_for(device))
+    reference = taut.compile(entry.locate(), **options)
+    for sample in calls:
+        inputs = {port.name: sample[port.name] for port in model.inputs}
+        for actual, expected in zip(model.run(inputs).values(), reference.run(inputs).values(), strict=True):
+            assert_close(actual, expected, math)
+
+
+@pytest.fixture(scope="module")
+def decoder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("decoder")
+    checkpoints.write(folder, hidden_size=64, intermediate_size=64, tie_word_embeddings=True)
+    return folder
+
+
+@pytest.mark.parametrize("device", gpu.DEVICES)
+@pytest.mark.parametrize(("math", "compress"), [(None, "always"), ("fp16", "never")])
+def test_a_decoder_agrees_with_the_processor_as_its_cache_fills(math, compress, device, decoder):
+    model = taut.LanguageModel(decoder, 48, math=math, compress=compress, **gpu.options_for(device, "-O0"))
+    reference = taut.LanguageModel(decoder, 48)
+    assert model.memory.state <= reference.memory.state * (0.51 if math else 1)
+    for start, end in [(0, 1), (1, 40), (40, 41), (41, 42), (42, 45), (45, 48)]:
+        assert_close(model.feed(TOKENS[start:end]), reference.feed(TOKENS[start:end]), math)
+    model.reset()
+    reference.reset()
+    assert_close(model.feed(TOKENS[:2]), reference.feed(TOKENS[:2]), math)
+
+
+@pytest.mark.parametrize("device", gpu.DEVICES)
+def test_a_decoders_example_generates_as_on_the_processor(device, decoder, tmp_path):
+    options = gpu.options_for(device, "-O0")
+    taut.LanguageModel(decoder, 4, **options).export(tmp_path)
+    nvcc = shlex.join(options.get("cc", ["nvcc"]))
+    subprocess.run(["make", "example", f"NVCC={nvcc}", "CFLAGS=-Werror"], cwd=tmp_path, check=True)
+    printed = subprocess.run(["./example", "5", "9"], cwd=tmp_path, check=True, capture_output=True).stdout
+    reference, expected = taut.LanguageModel(decoder, 4), []
+    for _ in range(3):
+        expected.append(int(reference.feed(expected[-1:] or [5, 9]).argmax()))
+    assert [*map(int, printed.split())] == expected
