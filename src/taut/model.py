@@ -134,8 +134,9 @@ class Model(ABC):
 
     def _is_emulated(self, inputs: Mapping[str, Any]) -> bool:
         closed = self._closed_for(self._in_order(inputs))
-        target = closed and targets.resolve(closed._project.manifest.target)
-        return bool(target and not target.gpu and not targets.runs_here(target))
+        if closed is None or closed._is_for_gpu:
+            return False
+        return not targets.runs_here(targets.resolve(closed._project.manifest.target))
 
     def _in_order(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         return [conform(inputs[port.name], port.dtype, f"input {port.name!r}") for port in self.inputs]
@@ -173,7 +174,15 @@ class ClosedModel(Model):
             self._runner.reset()
 
     def export(self, folder: str | os.PathLike[str], self_test: Mapping[str, Any] | None = None) -> None:
+        if self._is_for_gpu:
+            from taut.runtime import nvcc
+
+            nvcc.warn_if_unable(self._project, self._options.cc)
         folders.write(self._project if self_test is None else self._with_self_test(self_test), Path(folder))
+
+    @property
+    def _is_for_gpu(self) -> bool:
+        return targets.resolve(self._project.manifest.target).gpu is not None
 
     def _with_self_test(self, inputs: Mapping[str, Any]) -> Project:
         from taut.emit.self_test import with_self_test

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from support import checkpoints, gpu, small_models
+from support.requirements import require_program
 
 import taut
 from benchmarks import zoo
@@ -29,7 +30,8 @@ def export(name, folder, **options):
     if name == "decoder":
         sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
         checkpoints.write(folder / "checkpoint", tie_word_embeddings=True, max_position_embeddings=2048, **sizes)
-        return taut.LanguageModel(folder / "checkpoint", compress="always", **options).export(folder)
+        compress = "never" if options["math"] else "always"
+        return taut.LanguageModel(folder / "checkpoint", compress=compress, **options).export(folder)
     entry = zoo.MODELS[name]
     shapes = {key: array.shape for key, array in entry.sample(np.random.default_rng(0)).items()}
     return taut.compile(entry.locate(), shapes=shapes, state=entry.state, **options).export(folder)
@@ -71,10 +73,20 @@ def test_make_gives_a_library_of_only_its_own_symbols_and_an_example(tmp_path):
         assert ran.returncode == 2 and re.search("no NVIDIA driver|sees no GPU", ran.stdout)
 
 
+def test_cmake_builds_the_example(tmp_path):
+    taut.compile(small_models.accumulator(tmp_path / "sum.onnx"), target="cuda").export(tmp_path)
+    for arguments in (["-B", "build"], ["--build", "build", "--target", "example"]):
+        built = run(tmp_path, require_program("cmake"), *arguments)
+        assert built.returncode == 0, built.stdout
+    assert "usage" in run(tmp_path, "build/example").stdout
+
+
 def test_make_names_the_toolkit_for_a_capability_that_this_one_lacks(tmp_path):
     if "compute_53" in run(tmp_path, "nvcc", "--list-gpu-arch").stdout:
         pytest.skip("this toolkit builds 5.3")
-    taut.compile(small_models.dense(tmp_path / "dense.onnx"), target="cuda", board="jetson-nano").export(tmp_path)
+    model = taut.compile(small_models.dense(tmp_path / "dense.onnx"), target="cuda", board="jetson-nano")
+    with pytest.warns(UserWarning, match="CUDA 12"):
+        model.export(tmp_path)
     built = run(tmp_path, "make")
     assert built.returncode and "cannot build compute capability 5.3. Use CUDA 12" in built.stdout
 

@@ -8,9 +8,11 @@ from support.edge_graphs import EDGES
 from taut import ir
 from taut.ir import dims, interpreter
 from taut.ir.dtypes import F32, I32
+from taut.nn import pooling
+from taut.nn.sliding import Sliding
 
 _ENDLESS = ("loop_with_no_useful_bound", "index_error_in_a_loop_that_would_never_end")  # these are refused
-_FAMILIES = {"matmul": 3, "conv": 3, "pool": 2, "attention": 1, "tangle": 3}
+_FAMILIES = {"matmul": 2, "conv": 2, "pool": 1, "attention": 1, "tangle": 2}
 _PICKS = (lambda symbol: symbol.low, lambda symbol: symbol.high, lambda symbol: (symbol.low + symbol.high) // 2)
 
 
@@ -37,7 +39,8 @@ def test_graphs_agree_with_the_interpreter(device):
     modules = {name: make() for name, make in EDGES.items() if name not in _ENDLESS}
     modules |= {"teams": _every_kind_of_team(), "scatter": _scatter_to_the_same_rows()}
     for family, count in _FAMILIES.items():
-        modules |= {f"{family}({seed})": getattr(random_graphs, family)(seed) for seed in range(count)}
+        seeds = gpu.chosen(range(5 * count), usually=range(count))
+        modules |= {f"{family}({seed})": getattr(random_graphs, family)(seed) for seed in seeds}
     rng, failures = np.random.default_rng(0), {}
     runners = gpu.build([(module, {}) for module in modules.values()], device)
     for (name, module), runner in zip(modules.items(), runners, strict=True):
@@ -67,3 +70,16 @@ def test_compressed_weights_give_the_bits_of_plain_ones(device):
             for result, expected in zip(results, interpreter.run(module.graph, arrays), strict=True):
                 tolerance = (1e-2 if math else 1e-4) * np.abs(expected).max(initial=0) * (expected.dtype == F32)
                 np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("device", gpu.DEVICES)
+def test_fp16_leaves_the_places_of_maxima_right(device):
+    def body(x):
+        sliding = Sliding((3,), (2,), (1,), [(1, 1)])
+        maxima = ir.pool("max", x, sliding.window, sliding.strides, sliding.dilations, sliding.pads)
+        return pooling.max_places(x, maxima, sliding), ir.pool("add", maxima, [2], [1], [1], [(0, 0)])
+
+    module = compiled.module_of(body, (F32, (1, 5, 20)))
+    (runner,) = gpu.build([(module, {"math": "fp16"})], device)
+    arrays = compiled.draw(np.random.default_rng(0), module, None)
+    np.testing.assert_array_equal(runner(arrays)[0], interpreter.run(module.graph, arrays)[0])

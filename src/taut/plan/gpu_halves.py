@@ -39,7 +39,10 @@ def _factors(step: Step) -> Sequence[Access]:
 
 def _choose(steps: Sequence[Step]) -> set[Buffer]:
     readers: dict[Buffer, list[Step]] = defaultdict(list)
-    barred: set[Buffer] = set()
+    # A maximum is found again by comparing it with its window, which fails if only one of the two was rounded.
+    exact = [step for step in steps if _compares_tensors(step)]
+    exact += [step for step in steps if exact and isinstance(step, Tiled) and step.function == "max_pool"]
+    barred = {access.buffer for step in exact for access in step.reads}
     for step in steps:
         for access in step.reads:
             readers[access.buffer].append(step)
@@ -58,6 +61,12 @@ def _choose(steps: Sequence[Step]) -> set[Buffer]:
     while more := {buffer for buffer in free if buffer not in narrowed and only_feeds_halves(buffer)}:
         narrowed |= more
     return narrowed
+
+
+def _compares_tensors(step: Step) -> bool:
+    terms = walk(step.result) if isinstance(step, Kernel) and step.result else []
+    pairs = [term.operands for term in terms if term.function == "eq"]
+    return any(a is not b and a.dtype == F32 and "literal" not in (a.kind, b.kind) for a, b in pairs)
 
 
 def _convert_terms(step: Kernel) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import subprocess
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,7 +28,7 @@ class Nvcc(toolchain.Compiler):
             if f"compute_{capability}" not in listing.stdout.split():
                 raise BuildError(
                     f"{self.command[0]} cannot build compute capability {gpus.spell(capability)}. "
-                    f"Use the nvcc of {gpus.toolkits_for(capability)}, and name it with cc= (--cc)."
+                    f"Use the nvcc of {gpus.toolkits_for(capability)}, named with cc= or `make NVCC=`."
                 )
 
 
@@ -42,6 +43,18 @@ def find(cc: tuple[str, ...], cflags: tuple[str, ...]) -> Nvcc:
         )
     found = toolchain.find_compiler(command, cflags)
     return Nvcc(found.command, found.flags, found.stamp)
+
+
+def warn_if_unable(project: Project, cc: tuple[str, ...]) -> None:
+    """An export may be meant for another machine's toolkit, so this one's limits do not stop it."""
+    try:
+        compiler = find(cc, ())
+    except BuildError:
+        return
+    try:
+        compiler.require_capabilities(project.manifest.flags)
+    except BuildError as error:
+        warnings.warn(str(error), stacklevel=1)
 
 
 def load_session(project: Project, compiler: Nvcc) -> ctypes.CDLL:
