@@ -92,7 +92,7 @@ class _Supervisor:
         self._mark = mark.encode()
         self._report = re.compile(self._mark + rb" (\d+) (\S*)\n")
         self._pieces = [""] * size
-        self._unread = b""
+        self._unread, self._was_chatter = b"", False
         self._since: dict[str, float] = {}
         self._taken: set[str] = set()
         self._verdict: tuple[int, list[str]] | None = None  # as it stood when the job was cut short
@@ -123,7 +123,10 @@ class _Supervisor:
         text = self._unread + data
         for number, piece in self._report.findall(text):
             self._hear(int(number), unquote(piece))
-        text = _MPIEXEC_CHATTER.sub(b"", self._report.sub(b"", text))
+        text, chatter = _MPIEXEC_CHATTER.subn(b"", self._report.sub(b"", text))
+        if self._was_chatter and not text.strip(b"\n"):  # its blank line may come apart from it
+            text = b""
+        self._was_chatter = bool(chatter) or (self._was_chatter and not text)
         starts = range(max(len(text) - len(self._mark), 0), len(text))
         held = next((start for start in starts if self._mark.startswith(text[start:])), len(text))
         if (whole := text.rfind(self._mark)) >= 0 and b"\n" not in text[whole:]:

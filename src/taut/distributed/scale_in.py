@@ -29,7 +29,9 @@ from taut.errors import GroupError, RankFailure
 _LEAST_PATIENCE_SECONDS = 0.1
 # Compiled C reads no mail, so only revoking ends its wait. But slower ranks must first finish what this one has passed.
 _SECONDS_TO_FINISH = 1.0
-_SECONDS_TO_BUILD = 2.0
+# Open MPI is safest with one thread in it, so the builder is left alone for longer than it usually takes.
+_SECONDS_UNDISTURBED = 0.25
+_SECONDS_TO_BUILD = 1.0
 _MOST_ATTEMPTS = 8
 # A longer gap between two looks means that this rank was itself held up, which is not the others' fault.
 _LONGEST_GAP_SECONDS = 0.05
@@ -74,6 +76,7 @@ class _Builder(threading.Thread):
         self._tag = "taut-" + hashlib.sha256(f"{job.epoch.number} {proposal}".encode()).hexdigest()[:32]
         if job.mpi.Query_thread() == job.mpi.THREAD_MULTIPLE:
             self.start()
+            self.join(_SECONDS_UNDISTURBED)
         else:
             self.run()
 

@@ -96,3 +96,4 @@ def main(mark: str, program: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    os._exit(0)  # at once, since the other ranks learn of a death only when this process has gone
