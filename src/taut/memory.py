@@ -2,6 +2,8 @@
 
 import contextlib
 import mmap
+from collections.abc import Iterable
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,6 +23,35 @@ def allocate(size: int, sparse: bool = False) -> np.ndarray:
         raise LimitError(f"the model needs a block of {size:,} bytes, and the system has no such memory") from None
     start = -block.ctypes.data % alignment
     return block[start:][:size]
+
+
+def map_file(descriptor: int) -> np.ndarray:
+    """A file's bytes, read-only. Each page comes in when it is first read, and processes on one host share it."""
+    pages = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+    with contextlib.suppress(OSError, AttributeError):  # a huge page would bring in megabytes of its neighbours
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
+
+
+def is_mapped(block: np.ndarray) -> bool:
+    return isinstance(block.base, memoryview) and block.base.readonly
+
+
+def set_aside(block: np.ndarray, ranges: Iterable[tuple[int, int]]) -> None:
+    """Keeps these ranges of what `map_file` gave out of memory unless they are read, in the place of any earlier ones.
+
+    At a fault, Linux maps the neighbouring pages too, up to megabytes of them, but never past the end of a region.
+    Leaving a range out of core dumps makes it a region of its own, and changes nothing else.
+    """
+    if not is_mapped(block):
+        return
+    pages = cast(Any, block.base).obj
+    with contextlib.suppress(OSError, AttributeError):  # another system, or more regions than this one allows
+        pages.madvise(mmap.MADV_DODUMP)
+        for start, end in ranges:
+            start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+            for advice in (mmap.MADV_DONTDUMP, mmap.MADV_DONTNEED) * (start < end):
+                pages.madvise(advice, start, end - start)
 
 
 def _map(size: int, sparse: bool) -> np.ndarray:

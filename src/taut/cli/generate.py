@@ -36,7 +36,7 @@ def generate(
     stats: Annotated[bool, typer.Option("--stats", help="Report size and speed on standard error.")] = False,
     context: Context = None,
     parallel: Annotated[
-        str | None, typer.Option(help="How the ranks of `taut launch` share the model: tensor.")
+        str | None, typer.Option(help="How the ranks of `taut launch` share the model: tensor or expert.")
     ] = None,
     timeout_us: Annotated[int | None, typer.Option(help="How long such a rank waits for the others.")] = None,
 ) -> None:
@@ -86,15 +86,14 @@ class _Conversation:
         self.turns = [*turns, {"role": "assistant", "content": reply}]
 
     def _show(self, generation: "Generation") -> str:
-        if not _speaks(self._model):
-            return "".join(generation)
-        pieces, marks = [], []
+        voice, marks = _Voice(self._model), []
         started = time.perf_counter()
         for piece in generation:
             marks.append((time.perf_counter(), len(generation.token_ids)))
-            pieces.append(piece)
-            print(piece.translate(_CONTROLS) if sys.stdout.isatty() else piece, end="", flush=True)
-        print(flush=True)
+            voice.say(piece)
+        reply = voice.finish()
+        if not _speaks(self._model):
+            return reply
         if generation.ended_by == "context":
             print(f"The context of {self._model.context} tokens is full.", file=sys.stderr)
         if self._stats:
@@ -103,12 +102,37 @@ class _Conversation:
                 (first, early), (last, count) = marks[0], marks[-1]
                 facts.append(f"the first after {first - started:.2f} s, then {(count - early) / (last - first):.1f}/s")
             print(", ".join(facts), file=sys.stderr)
-        return "".join(pieces)
+        return reply
+
+
+class _Voice:
+    """Prints one answer. Nobody knows how far a rank that failed had got, so the next in line prints all of it."""
+
+    def __init__(self, model: "LanguageModel") -> None:
+        self._model, self._is_speaking = model, _speaks(model)
+        self._pieces: list[str] = []
+
+    def say(self, text: str) -> None:
+        self._pieces.append(text)
+        if not self._is_speaking and _speaks(self._model):
+            print("The rank that was printing has failed. The whole answer follows.", file=sys.stderr)
+            self._is_speaking, text = True, "".join(["\n", *self._pieces])
+        if self._is_speaking:
+            print(text.translate(_CONTROLS) if sys.stdout.isatty() else text, end="", flush=True)
+
+    def finish(self) -> str:
+        reply, ranks, speaker = "".join(self._pieces), self._model._parallel, None
+        self.say("\n")
+        while ranks and ranks.scales_in and speaker != ranks.first_rank:
+            speaker = ranks.first_rank
+            ranks.first_ranks(None, None, None)  # which tells the others that it has printed
+            self.say("")
+        return reply
 
 
 def _speaks(model: "LanguageModel") -> bool:
     """Of ranks that share a model, only the first has the standard input, and only it prints."""
-    return not model._parallel or model._parallel.group.rank == 0
+    return not model._parallel or model._parallel.group.rank == model._parallel.first_rank
 
 
 def _shared_lines(model: "LanguageModel") -> Iterator[str]:

@@ -23,6 +23,7 @@ class Domain:
     refusals: Counter[int] = field(default_factory=Counter)  # of this rank's calls, by turn
     refused_elsewhere: dict[int, tuple[int, int]] = field(default_factory=dict)  # by turn: how often, and by whom
     last_turns: dict[int, int] = field(default_factory=dict)  # of the ranks that have left
+    progress: dict[int, tuple[int, int]] = field(default_factory=dict)  # of the ranks that have begun to shrink
 
 
 class Epoch:

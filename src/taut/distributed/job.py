@@ -39,6 +39,9 @@ class Job:
         self.polled = time.monotonic()
         self.votes: list[Letter] = []  # on the shrink that ends this epoch
         self.abandoned: list[Any] = []  # requests, kept since MPI may yet touch their buffers
+        # By the group's name, for work that must know after a shrink whether another rank finished a call:
+        self.progress: dict[str, tuple[int, int]] = {}  # the calls that this rank has finished, and a mark of the last
+        self.furthest: dict[str, tuple[int, int]] = {}  # the most that any survivor had at the last shrink
         self.lock = threading.RLock()
         self._early: defaultdict[int, list[Letter]] = defaultdict(list)  # by epoch
         self._process = os.getpid()
@@ -71,6 +74,9 @@ class Job:
 
     def begin(self, epoch: Epoch) -> None:
         with self.lock:
+            for name in self.progress.keys() | self.epoch.domains.keys():
+                told = self.epoch.domain(name).progress | {self.rank: self.progress.get(name, (0, 0))}
+                self.furthest[name] = max(told.get(rank, (0, 0)) for rank in epoch.members)
             self.epoch, self.votes = epoch, []
             for letter in self._early.pop(epoch.number, ()):
                 self._read(epoch.number, letter)
@@ -96,6 +102,8 @@ class Job:
         elif kind == "passed":
             domain = epoch.domain(contents[0])
             domain.passed = max(domain.passed, contents[1])
+        elif kind == "progress":
+            epoch.domain(contents[0]).progress[sender] = (contents[1], contents[2])
         elif kind == "last turn":
             epoch.domain(contents[0]).last_turns[sender] = contents[1]
         else:

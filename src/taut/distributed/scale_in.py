@@ -64,6 +64,8 @@ def shrink(job: Job, patience: float) -> None:
                 job.epoch.revoke([domain])
             else:
                 job.tell_members("passed", name, domain.turn)
+        for name, progress in job.progress.items():  # ahead of any proposal, so all who agree have read it
+            job.tell_members("progress", name, *progress)
         _Agreement(job, max(patience, _LEAST_PATIENCE_SECONDS)).reach()
 
 

@@ -147,7 +147,7 @@ class Emitter:
             self.steps(steps, block, give_up)
 
     def collective(self, step: Collective, block: Block, give_up: str) -> None:
-        self.headers.add("collectives.h")
+        self.headers.add("experts.h" if step.kind in ("share_out", "merge") else "collectives.h")
         tensors = [*map(self.pointer, step.sources), *(self.pointer(result, writable=True) for result in step.results)]
         arguments = ", ".join(["thread", self.exchange, *tensors, *map(self.dim, step.sizes)])
         block.add(f"if (!taut_ranks_{step.kind}({arguments})) {give_up}  // {text.comment(step.layers[0])}")

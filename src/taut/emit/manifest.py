@@ -45,6 +45,9 @@ class Manifest:
     sources: tuple[str, ...]  # every file but the weights and the manifest
     board: str | None = None  # that the example and its linker script are for
     collectives: tuple[str, ...] = ()  # the kinds of step that it takes with other ranks. With any, it needs MPI
+    # The weights that ranks divide among themselves at run time: offsets past the header, and lengths.
+    # In each, every expert has an equal part.
+    expert_stacks: tuple[tuple[int, int], ...] = ()
 
     @property
     def weights_file(self) -> str:
@@ -65,6 +68,7 @@ def parse(text: str | bytes, place: object) -> Manifest:
         fields |= {key: tuple(map(parse_tensor, fields[key])) for key in ("inputs", "outputs")}
         fields |= {key: tuple(fields[key]) for key in ("features", "flags", "sources")}
         fields["collectives"] = tuple(map(str, fields.get("collectives", ())))
+        fields["expert_stacks"] = tuple((int(start), int(size)) for start, size in fields.get("expert_stacks", ()))
         fields["dims"] = {name: (int(low), int(high)) for name, (low, high) in fields["dims"].items()}
         fields |= {key: int(value) for key, value in fields.items() if key.endswith("_bytes")}
         manifest = Manifest(**fields)

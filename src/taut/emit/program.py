@@ -7,7 +7,7 @@ import numpy as np
 
 from taut.ir import Dim, Port
 from taut.ir.dims import Symbol
-from taut.plan.steps import Collective, Step, flatten
+from taut.plan.steps import Collective, Step, Tiled, flatten
 from taut.targets import Target
 
 
@@ -53,3 +53,12 @@ class Program:
     def collectives(self) -> list[Collective]:
         """If there are any, `forward` takes a `taut_exchange` (csrc/collectives.h) after the last of its `outputs`."""
         return [step for step in flatten(self.steps) if isinstance(step, Collective)]
+
+    @property
+    def expert_stacks(self) -> tuple[tuple[int, int], ...]:
+        """If ranks share experts out: where the weights lie of the products that choose a matrix at run time."""
+        if not any(step.kind == "share_out" for step in self.collectives):
+            return ()
+        matrices = [step.sources[-1] for step in flatten(self.steps) if isinstance(step, Tiled) and step.packed]
+        stacks = (matrix.buffer for matrix in matrices if not isinstance(matrix.offset, int))
+        return tuple(sorted({(int(stack.position), int(stack.nbytes)) for stack in stacks}))

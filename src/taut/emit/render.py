@@ -86,6 +86,7 @@ def render(program: Program, name: str, threads: int | None = None, link_weights
         stack_bytes=int(stack_bytes),
         sources=tuple(sources),
         board=core.board.name if core else None,
+        expert_stacks=program.expert_stacks,
         collectives=tuple(sorted({step.kind for step in collectives})),
     )
     return Project(manifest, sources, weights)

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,14 @@ import xxhash
 
 from taut import file_kinds
 from taut.errors import ModelError
-from taut.memory import ALIGNMENT, allocate
+from taut.memory import ALIGNMENT, allocate, map_file
 
 MAGIC = b"TAUTWGTS"
 VERSION = 1
 HEADER_BYTES = 64
 _FIELDS = struct.Struct("<8sQQQ")  # magic, version, bytes of the whole file, XXH64 of all that follows the header
 IDENTITY_BYTES = _FIELDS.size
+_PIECE_BYTES = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +40,11 @@ def wrap(payload: np.ndarray) -> Weights:
     return weights
 
 
-def read(path: Path, size: int, checksum: int) -> Weights:
-    """The weights in `path`, which must be the very ones that `size` and `checksum` describe."""
+def read(path: Path, size: int, checksum: int, mapped: bool = False) -> Weights:
+    """The weights in `path`, which must be the very ones that `size` and `checksum` describe.
+
+    `mapped` weights take memory only where they are used.
+    """
 
     def refuse(problem: str) -> ModelError:
         return ModelError(f"{path}: {problem}. Export the model again.")
@@ -50,17 +55,32 @@ def read(path: Path, size: int, checksum: int) -> Weights:
                 if mistake := file_kinds.mistaken(path, "the weights"):
                     raise ModelError(f"{path} is {mistake}")
                 raise refuse(f"the weights file has {found:,} bytes, not {size:,}")
-            weights = Weights(allocate(size), checksum)
-            file.readinto(weights.image.data)
+            image, found_checksum = _map(file) if mapped else _load(file, size)
     except OSError as error:
         raise refuse(f"cannot read the weights ({error.strerror})") from None
+    weights = Weights(image, checksum)
     magic, version, _, _ = _FIELDS.unpack_from(weights.image.data)
     if magic == MAGIC and version != VERSION:
         raise refuse(f"the weights have format {version}, and this taut reads format {VERSION}")
     header = weights.identity.ljust(HEADER_BYTES, b"\0")
-    if weights.image[:HEADER_BYTES].tobytes() != header or _checksum(weights.image) != checksum:
+    if weights.image[:HEADER_BYTES].tobytes() != header or found_checksum != checksum:
         raise refuse("the weights fail their checksum, so they are damaged or another model's")
     return weights
+
+
+def _load(file: BufferedReader, size: int) -> tuple[np.ndarray, int]:
+    image = allocate(size)
+    file.readinto(image.data)
+    return image, _checksum(image)
+
+
+def _map(file: BufferedReader) -> tuple[np.ndarray, int]:
+    """The checksum is taken through a small buffer. Taken through the mapping, it would bring in every page."""
+    hasher = xxhash.xxh64()
+    file.seek(HEADER_BYTES)
+    while piece := file.read(_PIECE_BYTES):
+        hasher.update(piece)
+    return map_file(file.fileno()), hasher.intdigest()
 
 
 def _checksum(image: np.ndarray) -> int:

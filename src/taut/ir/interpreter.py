@@ -71,7 +71,9 @@ def _evaluate(node: Node, arrays: list[np.ndarray], sizes: Sizes) -> Sequence[np
         case "all_gather":
             assert attrs["place"] == (0, 1)
             return (arrays[0][np.newaxis],)
-        case "fence":
+        case "share_out":
+            return np.zeros(attrs["experts"], np.int32), np.zeros(1, np.int32)
+        case "fence" | "merge":
             return arrays
         case "fused":
             return run(attrs["body"], arrays, sizes)

@@ -10,7 +10,7 @@ from taut.ir.graph import Graph, Node, Value
 Rule = Callable[[Node, Sequence[Value]], Value | Sequence[Value] | None]
 
 CONTROL = ("if", "loop")
-COLLECTIVES = ("barrier", "all_gather", "require_same")
+COLLECTIVES = ("barrier", "all_gather", "require_same", "share_out", "merge")
 EFFECTS = ("require", "measure", "fence", *COLLECTIVES)
 
 

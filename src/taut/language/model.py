@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from taut.errors import InputError, OptionError
+from taut.errors import GroupError, InputError, OptionError
 from taut.language.chat import Messages
 from taut.language.sampling import Sampler, require_count
 from taut.language.tokenizer import Tokenizer
@@ -39,8 +39,10 @@ class LanguageModel:
     Args:
         name_or_folder: A model's name on the Hugging Face hub, its folder, or the file that `taut compress` made.
         context: How many tokens the cache holds. By default, as many as the model allows, up to 4096.
-        parallel: How the ranks of `taut launch` share the model. "tensor" splits every matrix by columns.
-            Every rank then makes the same calls, and gets the same results.
+        parallel: How the ranks of `taut launch` share the model. "tensor" splits every matrix by columns, and
+            "expert" gives each rank its share of a mixture's experts. Every rank then makes the same calls, and gets
+            the same results. With "expert", `generate` goes on without ranks that fail. `feed` raises and keeps the
+            cache, so that it can be called again with the `elastic` from `Group.shrink`.
         group: The group that those ranks talk on. By default, one that taut keeps for that.
         timeout_us: How long a rank waits for the others, unless a call says otherwise. By default, for ever.
         elastic: What `Group.shrink` returned, unless a call says otherwise.
@@ -78,7 +80,12 @@ class LanguageModel:
 
     @property
     def memory(self) -> Memory:
-        return self._model.memory
+        return self._parallel.memory(self._model) if self._parallel else self._model.memory
+
+    @property
+    def elastic(self) -> "Elastic | None":
+        """The ranks that a `parallel` model goes on with, after a shrink by `generate` or one that it was told of."""
+        return self._parallel.elastic if self._parallel else None
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -131,20 +138,23 @@ class LanguageModel:
     ) -> np.ndarray:
         """Adds tokens to the cache, and gives the float32 logits of the token that would come next."""
         self._check_ranks(timeout_us, elastic)
+        return self._feed(token_ids, timeout_us, elastic, recovers=False)
+
+    def _feed(self, token_ids: Any, timeout_us: int | None, elastic: "Elastic | None", recovers: bool) -> np.ndarray:
         tokens = self._as_token_ids(token_ids)
+        chunks = [tokens[start : start + self._decoder.chunk] for start in range(0, len(tokens), self._decoder.chunk)]
         with self._lock:
             total = len(self._cached) + len(tokens)
             self._require_room(f"{len(self._cached)} cached and {len(tokens)} new tokens make", total)
             try:
-                for start in range(0, len(tokens), self._decoder.chunk):
-                    chunk = tokens[start : start + self._decoder.chunk]
-                    if self._parallel:
-                        logits = self._parallel.run(self._model, chunk, timeout_us, elastic)
-                    else:
-                        logits = self._model(chunk)["logits"]
+                if self._parallel:
+                    logits = self._parallel.feed(self._model, len(self._cached), chunks, timeout_us, elastic, recovers)
+                else:
+                    logits = [self._model(chunk) for chunk in chunks][-1]["logits"]
                 self._cached += tokens.tolist()
-            except BaseException:  # after an interrupt, nothing says how far the cache got
-                self._empty()
+            except BaseException as error:  # after an interrupt, nothing says how far the cache got
+                if not (isinstance(error, GroupError) and self._parallel and self._parallel.scales_in):
+                    self._empty()
                 raise
         return logits
 
@@ -191,7 +201,7 @@ class LanguageModel:
         with self._lock:
             if len(tokens) <= len(self._cached) or tokens[: len(self._cached)] != self._cached:
                 self.reset()
-            return self.feed(tokens[len(self._cached) :], timeout_us=timeout_us, elastic=elastic)
+            return self._feed(tokens[len(self._cached) :], timeout_us, elastic, recovers=True)
 
     def _as_token_ids(self, given: Any) -> np.ndarray:
         try:

@@ -15,12 +15,14 @@ from taut.distributed import Elastic, Group, compiled
 from taut.distributed.group import DATA
 from taut.errors import OptionError, RankFailure
 from taut.frontends.hub import Decoder
-from taut.model import ClosedModel
+from taut.model import ClosedModel, Memory
 from taut.passes.split_columns import split_columns
 
 
 class Parallel(ABC):
     """One way to share a model out. It holds the group, and what a call uses unless it is given its own."""
+
+    scales_in = False
 
     def __init__(self, group: Group | None, timeout_us: int | None, elastic: Elastic | None) -> None:
         compiled.check(group, timeout_us, elastic)
@@ -44,6 +46,33 @@ class Parallel(ABC):
     def export_folder(self, folder: Path) -> Path:
         return folder
 
+    @property
+    def elastic(self) -> Elastic | None:
+        return self._elastic
+
+    @property
+    def first_rank(self) -> int:
+        """Of those that remain."""
+        return self.group._job.epoch.members[0]
+
+    def accept(self, decoder: Decoder) -> None:  # noqa: B027
+        """Learns which model it is for, or refuses it. It is called whether or not the cache has the build."""
+
+    def memory(self, model: ClosedModel) -> Memory:
+        return model.memory
+
+    def feed(
+        self,
+        model: ClosedModel,
+        position: int,
+        chunks: list[np.ndarray],
+        timeout_us: int | None,
+        elastic: Elastic | None,
+        recovers: bool,
+    ) -> np.ndarray:
+        """The logits after `chunks`, which follow `position` tokens. If it `recovers`, it shrinks where it can."""
+        return [self.run(model, chunk, timeout_us, elastic) for chunk in chunks][-1]
+
     def run(
         self, model: ClosedModel, tokens: np.ndarray, timeout_us: int | None, elastic: Elastic | None
     ) -> np.ndarray:
@@ -52,10 +81,13 @@ class Parallel(ABC):
 
     def meet(self) -> None:
         """Ranks take different times to compile, which must not count against the first call's timeout."""
-        communicator = self.group._communicator(self._elastic)
+        self._barrier(None, self._elastic)
+
+    def _barrier(self, timeout_us: int | None, elastic: Elastic | None) -> None:
+        communicator = self.group._communicator(elastic, timeout_us)
         with self.group._translating():
             request = communicator.Ibarrier()
-        self.group._wait([request], None)
+        self.group._wait([request], timeout_us)
 
     def first_ranks(self, value: Any, timeout_us: int | None, elastic: Elastic | None, patient: bool = False) -> Any:
         """The first rank's `value`, which JSON must be able to hold. A `patient` wait has no timeout."""
@@ -72,6 +104,17 @@ class Parallel(ABC):
         own = np.frombuffer(json.dumps(value).encode(), np.uint8)
         (length,) = broadcast(np.array([own.size], np.int64))
         return json.loads(broadcast(np.resize(own, length)).tobytes())
+
+    @staticmethod
+    def _compare_tokens(module: ir.Module) -> list[ir.Node]:
+        """Ranks with different tokens would mix their shares into logits that look sound.
+
+        Nodes run in the order of their making, so the rest of the graph must be made again after these.
+        """
+        tokens, position, *_ = module.graph.inputs
+        with ir.recording() as effects, ir.layer("tokens"):
+            ir.require_same(ir.concat([position, tokens], 0))
+        return effects
 
 
 class TensorParallel(Parallel):
@@ -90,11 +133,8 @@ class TensorParallel(Parallel):
         module = decoder.build()
         if self.group.size == 1:
             return module
-        whole, (tokens, position, *_) = module.graph, module.graph.inputs
-        with ir.recording() as effects, ir.layer("tokens"):
-            # Ranks with different tokens would mix their columns into logits that look sound.
-            ir.require_same(ir.concat([position, tokens], 0))
-        own = split_columns(whole, self.group.rank, self.group.size)
+        effects = self._compare_tokens(module)
+        own = split_columns(module.graph, self.group.rank, self.group.size)
         return replace(module, graph=ir.Graph(own.inputs, own.outputs, (*effects, *own.effects)))
 
     def check(self, timeout_us: int | None, elastic: Elastic | None) -> None:
@@ -116,10 +156,10 @@ class TensorParallel(Parallel):
             raise RankFailure(f"{str(failure).partition('. ')[0]}, and {self._NO_SCALE_IN}") from None
 
 
-MODES: dict[str, type[Parallel]] = {"tensor": TensorParallel}
-
-
 def start(mode: str, group: Group | None, timeout_us: int | None, elastic: Elastic | None) -> Parallel:
-    if not isinstance(mode, str) or mode not in MODES:
-        raise OptionError(f"parallel must be None or one of {', '.join(map(repr, MODES))}, not {mode!r}.")
-    return MODES[mode](group, timeout_us, elastic)
+    from taut.language.expert_parallel import ExpertParallel  # which builds on this module
+
+    modes: dict[str, type[Parallel]] = {"tensor": TensorParallel, "expert": ExpertParallel}
+    if not isinstance(mode, str) or mode not in modes:
+        raise OptionError(f"parallel must be None or one of {', '.join(map(repr, modes))}, not {mode!r}.")
+    return modes[mode](group, timeout_us, elastic)

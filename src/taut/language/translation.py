@@ -50,6 +50,8 @@ def translate(
     """On a hit in the cache, the checkpoint's weights are not opened. The C is built when the model first runs."""
     decoder, options = describe(name_or_folder, context, options)
     checkpoint, stop_tokens = decoder.checkpoint, _stop_tokens(decoder.checkpoint)
+    if parallel:
+        parallel.accept(decoder)
     built = False
 
     def build() -> ir.Module:

@@ -17,18 +17,21 @@ def route(scores: Value, count: int) -> tuple[Value, Value]:
     return chosen, softmax(ir.gather(scores, [chosen], [1]))
 
 
-def mix(x: Value, chosen: Value, shares: Value, experts: int, expert: Expert) -> Value:
+def mix(x: Value, chosen: Value, shares: Value, experts: int, expert: Expert, held: Value | None = None) -> Value:
     """The sum of each token's results, weighted by `shares`, in the order of `chosen`.
 
     A visit is one token's use of one expert. Sorted by expert, visits make one product for each expert that has any,
     and a loop runs over just those. So neither the graph nor the work grows with the number of experts.
+
+    With `held`, from `ir.share_out`, a rank serves only its own experts. The ranks exchange results before any is
+    weighted, so how the experts are spread changes no bit.
     """
     (tokens, width), each = x.shape, chosen.shape[1]
     visits = chosen.reshape((tokens * each,))
     order = ir.argsort(visits, 0)
     counts = ir.reduce("add", ir.unsqueeze(ir.iota(experts), 1).eq(visits).cast(I32), [1]).reshape((experts,))
     starts = ir.scan("add", counts, 0) - counts
-    is_busy = (counts > 0).cast(I32)
+    is_busy = (counts > 0 if held is None else (counts > 0) & held).cast(I32)
     busy = ir.argsort(is_busy, 0, descending=True)
     visitors = order / ir.sizes(each, I64)
 
@@ -42,6 +45,8 @@ def mix(x: Value, chosen: Value, shares: Value, experts: int, expert: Expert) ->
 
     turns = ir.measure(ir.reduce("add", is_busy, [0]), 0, experts)
     (results,) = ir.loop(turns, [ir.full((1, visits.size, width), 0, x.dtype)], serve)
+    if held is not None:
+        results = ir.merge(results)
     places = ir.argsort(order, 0).reshape(chosen.shape)
     weighted = ir.take(ir.squeeze(results, 0), places, 0) * ir.unsqueeze(shares, 2)
     return ir.squeeze(ir.reduce("add", weighted, [1]), 1)

@@ -245,6 +245,16 @@ class _Lowering:
         own, nbytes = self.message(node.inputs[0])
         self.add_collective(Collective(kind=node.op, sources=[own], results=[dense(I64, (2,))], sizes=[nbytes]))
 
+    def lower_share_out(self, node: Node) -> None:
+        results = [dense(value.dtype, value.shape) for value in node.outputs]
+        self.accesses.update(zip(node.outputs, results, strict=True))
+        self.add_collective(Collective(kind=node.op, results=results, sizes=[node.attrs["experts"]]))
+
+    def lower_merge(self, node: Node) -> None:
+        own, nbytes = self.message(node.inputs[0])
+        out = self.accesses[node.output] = dense(node.output.dtype, node.output.shape)
+        self.add_collective(Collective(kind=node.op, sources=[own], results=[out], sizes=[nbytes]))
+
     def message(self, value: Value) -> tuple[Access, Dim]:
         """`value` in one piece, and its bytes."""
         source, nbytes = self.access(value), value.size * value.dtype.itemsize

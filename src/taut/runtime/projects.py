@@ -65,7 +65,7 @@ def translate(build: Callable[[], "Module"], options: Options, link_weights: boo
 def _store(name: str, project: Project) -> Project:
     cache.store(f"{project.manifest.weights_checksum}.weights", project.weights.image.data)
     cache.write_record(name, json.dumps([project.manifest.to_json(), project.sources]))
-    return project
+    return (_recall(name) if project.manifest.expert_stacks else None) or project
 
 
 def _recall(name: str) -> Project | None:
@@ -75,9 +75,12 @@ def _recall(name: str) -> Project | None:
     manifest = parse(manifest_text, name)
     checksum = manifest.weights_checksum
     path = cache.find(f"{checksum}.weights")
-    if (weights := _weights_in_use.get(checksum)) is None:
-        try:
+    weights: Weights | None
+    try:
+        if manifest.expert_stacks:  # a rank reads only its own experts
+            weights = weights_file.read(path, manifest.weights_bytes, int(checksum, 16), mapped=True)
+        elif (weights := _weights_in_use.get(checksum)) is None:
             weights = _weights_in_use[checksum] = weights_file.read(path, manifest.weights_bytes, int(checksum, 16))
-        except ModelError:
-            return None
+    except ModelError:
+        return None
     return Project(manifest, sources, weights)

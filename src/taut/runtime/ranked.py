@@ -39,6 +39,10 @@ class RankedExecutable(Executable):
 
         return lambda arrays: self.run_with(arrays, Link(MPI.COMM_SELF.handle))
 
+    def overwrite_state(self, start: ndarray) -> None:
+        with self._state_lock:
+            self._state[: start.nbytes] = start.view(self._state.dtype)
+
     def check_shapes(self, arrays: Sequence[ndarray]) -> None:
         """So that wrong ones can be refused before any other rank is involved."""
         if (shapes := tuple(array.shape for array in arrays)) not in self._plans:

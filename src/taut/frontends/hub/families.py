@@ -56,13 +56,14 @@ class Decoder:
         with ir.recording() as effects:
             cache = Cache(self.context, tokens.size)
             logits = self.network.forward(weights, tokens, cache).reshape((-1,))
+        state = cache.close()
         weights.require_all_taken()
-        before, after = zip(*cache.state.values(), strict=True)
+        before, after = zip(*state.values(), strict=True)
         return ir.Module(
             ir.Graph((tokens, *before), (logits, *after), tuple(effects)),
             inputs=(_port("tokens", tokens),),
             outputs=(_port("logits", logits),),
-            state=tuple(map(_port, cache.state, before)),
+            state=tuple(map(_port, state, before)),
         )
 
 

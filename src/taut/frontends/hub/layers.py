@@ -30,7 +30,12 @@ class Cache:
         self.position = ir.measure(counter, 0, context - 1)
         self.end = self.position + length
         ir.require_at_most(self.end, context, f"the tokens do not fit in what is left of a context of {context}")
-        self.state: dict[str, tuple[Value, Value]] = {"position": (counter, ir.sizes([self.end], I32))}
+        self._counter = counter
+        self._layers: dict[str, tuple[Value, Value]] = {}
+
+    def close(self) -> dict[str, tuple[Value, Value]]:
+        """The state, before and after. The position moves on last, so a call that fails can be made again."""
+        return {"position": (self._counter, ir.sizes([self.end], I32)), **self._layers}
 
     def attend(self, name: str, q: Value, k: Value, v: Value, scale: float, window: int = 0) -> Value:
         """Appends `k` and `v`, and attends over all that is cached. Takes split heads, and gives them joined."""
@@ -42,7 +47,7 @@ class Cache:
     def _append(self, name: str, new: Value) -> Value:
         before = ir.parameter(F32, (1, new.shape[1], self.context, new.shape[3]))
         after = ir.update(before, new, (0, 0, self.position, 0))
-        self.state[name] = (before, after)
+        self._layers[name] = (before, after)
         return ir.narrow(after, 2, 0, self.end)
 
 

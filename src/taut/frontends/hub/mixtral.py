@@ -1,5 +1,7 @@
 """Mixtral: Mistral, with a mixture of experts in the place of each feed-forward block."""
 
+import copy
+
 import numpy as np
 
 from taut import ir
@@ -24,6 +26,19 @@ class Mixtral(Llama):
         self.experts_a_token = config.count("num_experts_per_tok", 2)
         if self.experts_a_token > self.experts:
             raise config.invalid("num_experts_per_tok", f"at most num_local_experts, which is {self.experts}")
+        self._is_spread = False
+        self._held: Value | None = None
+
+    def over_ranks(self) -> "Mixtral":
+        """The same network for one of several ranks, which runs only its share of the experts."""
+        spread = copy.copy(self)
+        spread._is_spread = True
+        return spread
+
+    def forward(self, weights: Weights, tokens: Value, cache: layers.Cache) -> Value:
+        with ir.layer("experts"):
+            self._held = ir.share_out(self.experts) if self._is_spread else None
+        return super().forward(weights, tokens, cache)
 
     def _mlp(self, weights: Weights, name: str, x: Value) -> Value:
         # The hub's checkpoints use the older name.
@@ -37,7 +52,7 @@ class Mixtral(Llama):
             return ir.matmul_by_member(hidden, down, number)
 
         chosen, shares = experts.route(layers.project(x, router.T), self.experts_a_token)
-        return experts.mix(x, chosen, shares, self.experts, expert)
+        return experts.mix(x, chosen, shares, self.experts, expert, self._held)
 
     def _stacks(self, weights: Weights, name: str) -> list[np.ndarray]:
         """Gate, up and down, each of shape (experts, outputs, inputs). They are stored so, or expert by expert."""
