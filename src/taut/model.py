@@ -138,6 +138,12 @@ class Model(ABC):
             return False
         return not targets.runs_here(targets.resolve(closed._project.manifest.target))
 
+    def _has_collectives(self, inputs: Mapping[str, Any]) -> bool:
+        if inputs.keys() != set(self._input_names):
+            raise self._wrong_names(inputs)
+        closed = self._closed_for(self._in_order(inputs))
+        return closed is not None and bool(closed._project.manifest.collectives)
+
     def _in_order(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         return [conform(inputs[port.name], port.dtype, f"input {port.name!r}") for port in self.inputs]
 

@@ -47,7 +47,13 @@ def run(model: Path, options: Keywords, sources: Path, folder: Path, as_json: bo
             try:
                 stamp = f"taut 1 model {model_digest} input {_digest_input(files[name])}"
                 compiled.reset()  # so that a result does not depend on which rank had which input
-                results = compiled.run(tensor_files.gather([str(files[name].absolute())], ports))
+                inputs = tensor_files.gather([str(files[name].absolute())], ports)
+                if library.place()[1] > 1 and compiled._has_collectives(inputs):
+                    raise OptionError(
+                        f"{model} has a barrier, and ranks that share a folder do not keep in step. "
+                        "Run it alone, or remove the barrier."
+                    )
+                results = compiled.run(inputs)
             except InputError as error:
                 failures[files[name]] = str(error)
             else:

@@ -3,7 +3,6 @@
 import atexit
 import importlib.util
 import os
-import shutil
 import sys
 import sysconfig
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 
 from taut.errors import OptionError
 from taut.runtime import threads
+from taut.runtime.mpi import find_program
 
 _HOW_TO_GET_IT = "Install taut's mpi extra: `pip install '.[mpi]'`."
 
@@ -23,9 +23,7 @@ def programs_folder() -> Path:
 
 
 def find_mpiexec() -> str:
-    """The one beside this Python comes first, since mpi4py loads the library that is there."""
-    path = os.pathsep.join((str(programs_folder()), *os.get_exec_path()))
-    if found := shutil.which("mpiexec", path=path):
+    if found := find_program("mpiexec"):
         return found
     raise OptionError(f"mpiexec was not found, and taut needs Open MPI 5 to start ranks. {_HOW_TO_GET_IT}")
 

@@ -20,10 +20,9 @@ int MPI_Ibarrier(MPI_Comm communicator, MPI_Request *request) {
     return PMPI_Ibarrier(communicator, request);
 }
 
-static bool nap(void *naps, double seconds) {
-    (void)seconds;
-    ++*(int *)naps;
-    return nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL), true;
+static bool nap(void *patience, double seconds) {
+    nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    return !patience || seconds < *(double *)patience;
 }
 
 static void call(const char *name, const layers_options *options) {
@@ -45,13 +44,12 @@ static void shrink(layers_options *options, taut_elastic *elastic) {
 int main(void) {
     caller = pthread_self();
     results = stdout;
-    int granted, rank, naps = 0, old_to_new[4], new_to_old[4];
+    int granted, rank, old_to_new[4], new_to_old[4];
     taut_elastic elastic = {.old_to_new = old_to_new, .new_to_old = new_to_old};
     layers_options options = LAYERS_OPTIONS_INIT;
     options.state = state;
     options.threads = 2;
     options.keep_waiting = nap;
-    options.context = &naps;
     call("before_mpi", &options);
 
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &granted);
@@ -62,14 +60,17 @@ int main(void) {
     if (!input || fread(x, sizeof x, 1, input) != 1 || !(results = fopen(path, "w"))) abort();
     call("together", &options);
 
-    // Rank 3 stays away until all the others have timed out.
-    options.timeout_us = 50000;
+    // Rank 3 stays away until all the others have timed out, rank 2 by its own choice.
+    double patience = 0.05;
+    options.timeout_us = rank == 2 ? 0 : 50000;
+    options.context = rank == 2 ? &patience : NULL;
     const double started = MPI_Wtime();
     if (rank != 3) call("late", &options);
-    if (rank != 3) fprintf(results, "waited %d %g\n", naps > 0, MPI_Wtime() - started);
+    if (rank != 3) fprintf(results, "waited %g\n", MPI_Wtime() - started);
     fclose(fopen((char[]){(char)('a' + rank), 0}, "w"));
-    while (access("a", F_OK) || access("b", F_OK) || access("c", F_OK)) nap(&naps, 0);
+    while (access("a", F_OK) || access("b", F_OK) || access("c", F_OK)) nap(NULL, 0);
     options.timeout_us = 0;
+    options.context = NULL;
     shrink(&options, &elastic);
     call("recovered", &options);
 
@@ -81,7 +82,8 @@ int main(void) {
         shrink(&options, &elastic);
         call("shrunk", &options);
     }
-    fprintf(results, "table %d %d %d %d %d %d\n", elastic.size, old_to_new[0], old_to_new[1], old_to_new[2], new_to_old[0], new_to_old[1]);
+    fprintf(results, "table %d %d %d %d %d %d\n", elastic.size, old_to_new[0], old_to_new[1], old_to_new[2],
+            new_to_old[0], new_to_old[1]);
     elastic.size++;
     call("stale", &options);
     return MPI_Finalize();
