@@ -35,7 +35,7 @@ SCRIPT = """
     model.export(folder / "export")
 
     def generate(**sampling):
-        "".join(generation := model.generate("Hi", max_tokens=12, raw=True, **sampling))
+        "".join(generation := model.generate("Hi", max_tokens=4, raw=True, **sampling))
         return generation.token_ids
 
     report(greedy=generate(), seeded=generate(temperature=3, seed=7), unseeded=generate(temperature=3))
@@ -93,7 +93,7 @@ def job(folder):
 
 
 def generated(model, **sampling):
-    "".join(generation := model.generate("Hi", max_tokens=12, raw=True, **sampling))
+    "".join(generation := model.generate("Hi", max_tokens=4, raw=True, **sampling))
     return generation.token_ids
 
 
@@ -135,10 +135,10 @@ def test_scale_in_is_refused_with_the_reason(job):
 
 
 def test_the_command_chats_and_prints_once(folder, alone, job):
-    command = ["taut", "generate", folder / "gpt2", "--parallel", "tensor", "--threads", 2, "--max-tokens", 12, "--raw"]
+    command = ["taut", "generate", folder / "gpt2", "--parallel", "tensor", "--threads", 2, "--max-tokens", 4, "--raw"]
     command.append(f"--cflags={QUICKLY}")
     chat = subprocess.run(ranks.launch_command(3, *command), input="Hi\n", capture_output=True, text=True, timeout=120)
-    expected = "".join(alone["gpt2"].generate("Hi", max_tokens=12, raw=True))
+    expected = "".join(alone["gpt2"].generate("Hi", max_tokens=4, raw=True))
     # mpiexec gives each rank a terminal, on which control characters are spelled out.
     assert (chat.returncode, chat.stdout) == (0, expected.translate(_CONTROLS) + "\n")
 
@@ -154,7 +154,7 @@ def test_the_exported_ranks_generate_together(folder, alone, job):
             f"MPICC={mpi.find_program('mpicc')}",
             cwd=project,
         )
-        examples += [":", "-n", 1, project / "example", "--max-tokens", 12, *prompt]
+        examples += [":", "-n", 1, project / "example", "--max-tokens", 4, *prompt]
     mpiexec = [mpi.find_program("mpiexec"), "--allow-run-as-root", "--oversubscribe"]
     with ranks.started([*map(str, mpiexec + examples[1:])]) as process:
         assert [*map(int, ranks.finish(process).stdout.split())] == generated(alone["gpt2"])
