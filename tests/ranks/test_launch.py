@@ -33,6 +33,11 @@ def test_arguments_arrive_as_typed_and_the_cores_are_shared_out(tmp_path, monkey
     assert (job.code, job.stderr) == (0, "taut-taut-")
 
 
+def test_output_without_a_last_newline_stays_on_its_stream():
+    job = run(1, "sh", "-c", "printf err >&2; seq 20000; printf out")
+    assert (job.stdout, job.stderr) == ("".join(f"{line}\n" for line in range(1, 20001)) + "out", "err")
+
+
 @pytest.mark.parametrize(("command", "code"), [("exit 3", 3), ("kill -SEGV $$", 128 + signal.SIGSEGV)])
 def test_a_program_that_fails_on_one_rank_fails_the_job(command, code):
     assert run(2, "sh", "-c", f"[ $OMPI_COMM_WORLD_RANK = 0 ] || {command}").code == code

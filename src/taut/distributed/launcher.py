@@ -91,6 +91,7 @@ class _Supervisor:
         self._mpiexec, self._outcome = mpiexec, Outcome(size)
         self._mark = mark.encode()
         self._report = re.compile(self._mark + rb" (\d+) (\S*)\n")
+        self._tails: list[tuple[int, bytes]] = []  # written last, after all the lines that mpiexec carries
         self._pieces = [""] * size
         self._unread, self._was_chatter = b"", False
         self._since: dict[str, float] = {}
@@ -114,6 +115,8 @@ class _Supervisor:
             self._watch()
         self._relay(b"")
         code = self._mpiexec.wait()
+        for target, tail in self._tails:
+            (sys.stdout if target == 1 else sys.stderr).buffer.write(tail)
         if code and not self._verdict and not any(rank.is_done for rank in self._outcome.ranks):
             return FAILED, [f"mpiexec gave up on the job (exit code {code}), as it does when it cannot reach a host."]
         return self._verdict or self._outcome.verdict()
@@ -146,6 +149,8 @@ class _Supervisor:
             if note == Note.COMPLETED and self._outcome.completed_with is None:
                 print(details[1], end="", flush=True)
                 print(details[2], end="", file=sys.stderr, flush=True)
+            elif note == Note.TAIL:
+                self._tails.append((details[0], details[1].encode("latin-1")))
             self._outcome.record(rank, note, details)
 
     def _watch(self) -> None:

@@ -22,6 +22,7 @@ class Note(enum.StrEnum):
     # The warden's own:
     STOPPED = enum.auto()
     CONTINUED = enum.auto()
+    TAIL = enum.auto()  # a stream, and its last line, which has no end
     ENDED = enum.auto()  # the number is the exit code, or minus the signal
 
 

@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -21,10 +22,12 @@ from urllib.parse import quote, unquote
 
 from taut.distributed import library, notes
 from taut.distributed.notes import Note
+from taut.distributed.relay import Relay
 
 EVICT = signal.SIGURG  # ends each program that is not over. mpiexec sends it to programs too, which ignore it.
 
 _LOOK_SECONDS = 0.1
+_LAST_READS = 256  # a child of the program may write on for ever
 _PIECE = 1024
 _PAUSE_SECONDS = 0.002
 _PR_SET_PDEATHSIG = 1
@@ -49,8 +52,12 @@ class _Warden:
     def run(self, program: list[str]) -> None:
         share = {"OMP_NUM_THREADS": str(library.threads_for_a_rank())}
         environment = {**share, **os.environ, notes.PATH_VARIABLE: self._inbox.name}
+        out, err = relays = Relay(1), Relay(2)
+        end_with_us = partial(die_with_parent, signal.SIGKILL)
         try:
-            child = subprocess.Popen(program, env=environment, preexec_fn=partial(die_with_parent, signal.SIGKILL))
+            child = subprocess.Popen(
+                program, stdout=out.inlet, stderr=err.inlet, env=environment, preexec_fn=end_with_us
+            )
         except OSError as error:
             print(f"error: cannot start {program[0]}: {error.strerror}.", file=sys.stderr, flush=True)
             self._say(notes.line(Note.ENDED, [_CANNOT_START]))
@@ -59,18 +66,37 @@ class _Warden:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM):
             signal.signal(number, signal.SIG_IGN)
         signal.signal(EVICT, lambda *_: None if self._has_left else os.kill(child.pid, signal.SIGKILL))
-        signal.signal(signal.SIGALRM, lambda *_: self._pass_on_notes())
-        signal.setitimer(signal.ITIMER_REAL, _LOOK_SECONDS, _LOOK_SECONDS)
-        while True:
-            _, status = os.waitpid(child.pid, os.WUNTRACED | os.WCONTINUED)
-            if not os.WIFSTOPPED(status) and not os.WIFCONTINUED(status):
-                break
-            self._say(notes.line(Note.STOPPED if os.WIFSTOPPED(status) else Note.CONTINUED))
+        for relay in relays:
+            os.close(relay.inlet)
+        child.returncode = self._follow(child.pid, relays)
         signal.signal(EVICT, signal.SIG_IGN)
-        signal.signal(signal.SIGALRM, signal.SIG_IGN)
-        child.returncode = os.waitstatus_to_exitcode(status)
+        for relay in relays:
+            for _ in range(_LAST_READS):
+                if not relay.pass_on():
+                    break
+            if relay.tail:
+                self._say(notes.line(Note.TAIL, [relay.stream, relay.tail.decode("latin-1")]))
         self._pass_on_notes()
         self._say(notes.line(Note.ENDED, [child.returncode]))
+
+    def _follow(self, pid: int, relays: Sequence[Relay]) -> int:
+        """Until the program ends."""
+        alarm, bell = os.pipe()
+        os.set_blocking(bell, False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(bell)
+        while True:
+            changed, status = os.waitpid(pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            if changed and not os.WIFSTOPPED(status) and not os.WIFCONTINUED(status):
+                return os.waitstatus_to_exitcode(status)
+            if changed:
+                self._say(notes.line(Note.STOPPED if os.WIFSTOPPED(status) else Note.CONTINUED))
+            sources = [alarm, *(relay.fileno() for relay in relays if relay.is_open)]
+            if alarm in select.select(sources, [], [], _LOOK_SECONDS)[0]:
+                os.read(alarm, 256)
+            for relay in relays:
+                relay.pass_on()
+            self._pass_on_notes()
 
     def _pass_on_notes(self) -> None:
         self._unread += self._inbox.read()
