@@ -15,6 +15,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 from urllib.parse import unquote
 
 from taut import outputs
@@ -58,7 +59,7 @@ def launch(size: int, program: Sequence[str], hostfile: Path | None) -> tuple[in
             command += ["--hostfile", hosts.name]
             command += [word for name in environment if _SENT_TO_OTHER_HOSTS.fullmatch(name) for word in ("-x", name)]
         command += rank_command
-        with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, preexec_fn=end_with_us) as mpiexec:
+        with subprocess.Popen(command, env=environment, stdout=PIPE, stderr=PIPE, preexec_fn=end_with_us) as mpiexec:
             return _Supervisor(mpiexec, mark, size).run()
 
 
@@ -93,51 +94,51 @@ class _Supervisor:
         self._report = re.compile(self._mark + rb" (\d+) (\S*)\n")
         self._tails: list[tuple[int, bytes]] = []  # written last, after all the lines that mpiexec carries
         self._pieces = [""] * size
-        self._unread, self._was_chatter = b"", False
+        self._unread, self._was_chatter = {1: b"", 2: b""}, False
         self._since: dict[str, float] = {}
         self._taken: set[str] = set()
         self._verdict: tuple[int, list[str]] | None = None  # as it stood when the job was cut short
 
     def run(self) -> tuple[int, list[str]]:
-        assert self._mpiexec.stderr
+        assert self._mpiexec.stdout and self._mpiexec.stderr
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._interrupt)
-        stream = self._mpiexec.stderr.fileno()
-        while True:
+        targets = {self._mpiexec.stdout.fileno(): 1, self._mpiexec.stderr.fileno(): 2}
+        while targets:
             has_ended = self._mpiexec.poll() is not None
-            if select.select([stream], [], [], 0 if has_ended else _LOOK_SECONDS)[0]:
-                if not (data := os.read(stream, 1 << 16)):
-                    break
-                self._relay(data)
-            elif has_ended:
-                break
+            ready = select.select(list(targets), [], [], 0 if has_ended else _LOOK_SECONDS)[0]
+            for source in ready or list(targets) * has_ended:
+                data = os.read(source, 1 << 16) if ready else b""
+                self._relay(targets[source], data)
+                if not data:
+                    del targets[source]
             self._watch()
-        self._relay(b"")
         code = self._mpiexec.wait()
         for target, tail in self._tails:
-            (sys.stdout if target == 1 else sys.stderr).buffer.write(tail)
+            _write(target, tail)
         if code and not self._verdict and not any(rank.is_done for rank in self._outcome.ranks):
             return FAILED, [f"mpiexec gave up on the job (exit code {code}), as it does when it cannot reach a host."]
         return self._verdict or self._outcome.verdict()
 
-    def _relay(self, data: bytes) -> None:
-        """Takes the wardens' reports out of standard error. One may be cut in two, so its start is held back."""
-        text = self._unread + data
+    def _relay(self, target: int, data: bytes) -> None:
+        """Takes the wardens' reports out of a stream. One may be cut in two, so its start is held back."""
+        text = self._unread[target] + data
         for number, piece in self._report.findall(text):
             self._hear(int(number), unquote(piece))
-        text, chatter = _MPIEXEC_CHATTER.subn(b"", self._report.sub(b"", text))
-        if self._was_chatter and not text.strip(b"\n"):  # its blank line may come apart from it
-            text = b""
-        self._was_chatter = bool(chatter) or (self._was_chatter and not text)
+        text = self._report.sub(b"", text)
+        if target == 2:
+            text, chatter = _MPIEXEC_CHATTER.subn(b"", text)
+            if self._was_chatter and not text.strip(b"\n"):  # its blank line may come apart from it
+                text = b""
+            self._was_chatter = bool(chatter) or (self._was_chatter and not text)
         starts = range(max(len(text) - len(self._mark), 0), len(text))
         held = next((start for start in starts if self._mark.startswith(text[start:])), len(text))
         if (whole := text.rfind(self._mark)) >= 0 and b"\n" not in text[whole:]:
             held = whole
         held = held if data else len(text)
-        self._unread = text[held:]
-        sys.stderr.buffer.write(text[:held])
-        sys.stderr.buffer.flush()
+        self._unread[target] = text[held:]
+        _write(target, text[:held])
 
     def _hear(self, rank: int, piece: str) -> None:
         self._pieces[rank] += piece
@@ -192,6 +193,13 @@ class _Supervisor:
             self._verdict = 128 + number, []
         else:
             self._cut_short(128 + number, [])
+
+
+def _write(target: int, data: bytes) -> None:
+    stream = (sys.stdout if target == 1 else sys.stderr).buffer
+    with contextlib.suppress(BrokenPipeError):  # the job goes on without its reader
+        stream.write(data)
+        stream.flush()
 
 
 def _is_in_foreground() -> bool:

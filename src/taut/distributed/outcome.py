@@ -33,7 +33,8 @@ class Outcome:
     def record(self, number: int, note: Note, numbers: Sequence[int]) -> None:
         rank = self.ranks[number]
         if note in (Note.JOINING, Note.JOINED):
-            rank.is_joining, rank.has_joined = note == Note.JOINING, note == Note.JOINED
+            rank.has_joined |= note == Note.JOINED
+            rank.is_joining = not rank.has_joined and rank.ended_with is None
         elif note in (Note.STOPPED, Note.CONTINUED):
             rank.is_stopped = note == Note.STOPPED
         elif note == Note.LEFT:

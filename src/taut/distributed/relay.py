@@ -5,12 +5,14 @@ mpiexec holds back a line that has no end yet, and joins it to whatever that ran
 
 import contextlib
 import os
+import time
 import tty
 
 
 class Relay:
     def __init__(self, stream: int) -> None:
         self.stream, self.tail, self.is_open = stream, bytearray(), True
+        self.written = 0.0  # when it last passed a line on
         # On a terminal a program flushes each line, so none is lost when it is killed.
         self._source, self.inlet = os.openpty() if os.isatty(stream) else os.pipe()
         if os.isatty(self.inlet):
@@ -35,5 +37,6 @@ class Relay:
             with contextlib.suppress(OSError):
                 while unsent:
                     unsent = unsent[os.write(self.stream, unsent) :]
+            self.written = time.monotonic()
         self.tail += rest
         return bool(data)

@@ -1,7 +1,7 @@
 """Runs one rank's program for `taut launch`, and reports on it.
 
 With fault tolerance on, mpiexec hides a death by a signal from its own exit code, and hides an exit code other than 0
-from the other ranks. So the warden always exits with 0, and says how the program ended on standard error, which is the
+from the other ranks. So the warden always exits with 0, and says how the program ended in its output, which is the
 one way back to the launcher from any host.
 """
 
@@ -48,11 +48,12 @@ class _Warden:
     def __init__(self, mark: str, inbox: IO[bytes]) -> None:
         self._prefix, self._inbox = f"{mark} {library.place()[0]} ", inbox
         self._has_left, self._unread = False, b""
+        self._relays = Relay(2), Relay(1)
 
     def run(self, program: list[str]) -> None:
         share = {"OMP_NUM_THREADS": str(library.threads_for_a_rank())}
         environment = {**share, **os.environ, notes.PATH_VARIABLE: self._inbox.name}
-        out, err = relays = Relay(1), Relay(2)
+        err, out = relays = self._relays
         end_with_us = partial(die_with_parent, signal.SIGKILL)
         try:
             child = subprocess.Popen(
@@ -107,9 +108,11 @@ class _Warden:
 
     def _say(self, line: str) -> None:
         """In pieces, since mpiexec may put other ranks' text into the middle of a long line."""
+        # On the other stream, it could overtake the second half of a line that mpiexec is still reading.
+        stream = max(self._relays, key=lambda relay: relay.written).stream
         with contextlib.suppress(OSError):
             for start in range(0, len(line), _PIECE):
-                os.write(2, f"{self._prefix}{quote(line[start : start + _PIECE])}\n".encode())
+                os.write(stream, f"{self._prefix}{quote(line[start : start + _PIECE])}\n".encode())
                 time.sleep(_PAUSE_SECONDS if start + _PIECE < len(line) else 0)
 
 
