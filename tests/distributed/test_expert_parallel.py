@@ -1,15 +1,13 @@
 """`parallel="expert"`, on real ranks that are killed, against the same model on one rank."""
 
 import json
-import sys
 
 import numpy as np
 import pytest
 from support import checkpoints
-from support.ranks import finish, launch_command, run_ranks, started
+from support.ranks import run_ranks
 
 import taut
-from taut.cli.generate import _CONTROLS
 
 EXPERTS = 3  # so that four ranks are more than there are experts
 CONTEXT = 300
@@ -158,13 +156,27 @@ def test_different_tokens_are_an_error_on_every_rank(results, logits):
     assert [results[rank]["after_different"] for rank in range(4)] == [logits[2]] * 4
 
 
-def test_the_command_prints_one_answer(folder, alone, results):
-    arguments = ["generate", folder, "Hi", "--raw", "--max-tokens", 12, "--parallel", "expert", "--threads", 1]
-    with started(launch_command(2, sys.executable, "-m", "taut", *arguments)) as process:
-        finished = finish(process)
+COMMAND = """
+import contextlib, io
+from taut.cli import main
+
+class Dying(io.StringIO):
+    def write(self, text):
+        return die() if len(self.getvalue()) >= 3 else super().write(text)
+
+for name, output in {"sound": io.StringIO(), "failing": Dying() if RANK == 0 else io.StringIO()}.items():
+    with contextlib.redirect_stdout(output), contextlib.suppress(SystemExit):
+        main(["generate", sys.argv[1], "Hi", "--raw", "--max-tokens=12", "--parallel=expert", "--threads=1"])
+    report(**{name: output.getvalue()})
+"""
+
+
+def test_the_command_prints_one_whole_answer_even_if_the_first_rank_dies(folder, alone):
     expected = "".join(alone.generate("Hi", 12, raw=True))
-    # Under mpiexec the output may be a terminal, where control characters are spelled out.
-    assert finished.code == 0 and finished.stdout in (f"{expected}\n", f"{expected.translate(_CONTROLS)}\n")
+    assert run_ranks(2, COMMAND, folder, guard=300).results == {
+        0: {"sound": f"{expected}\n"},
+        1: {"sound": "", "failing": f"\n{expected}\n"},
+    }
 
 
 def test_a_model_with_no_experts_is_refused(results):
