@@ -77,7 +77,7 @@ def optimize(graph: Graph, settings: Settings) -> Graph:
     if settings.weight_dtype:
         graph = round_weights(graph, {"bf16": BF16, "fp16": F16}[settings.weight_dtype])
     elif settings.math == "fp16":
-        graph = round_weights(graph, F16, keep_halves=True)
+        graph = round_weights(graph, F16, for_speed=True)
     if settings.math == "bf16" and settings.target.multiplies_bf16:
         graph = multiply_in_bf16(graph)
     if settings.math and settings.math.startswith("int8x"):

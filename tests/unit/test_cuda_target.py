@@ -91,6 +91,8 @@ def test_what_has_no_kernel_is_listed_by_name():
 
     with pytest.raises(UnsupportedError, match=r"(?s)product whose shape depends on data: 1.*'kept_rows'.*sorting"):
         compiled.translate(compiled.module_of(body, (F32, (4, 4)), (I64, ()), (F32, (70_000,))), "cuda")
+    with pytest.raises(UnsupportedError, match="barrier between MPI ranks"):
+        compiled.translate(compiled.module_of(lambda x: ir.barrier(x) or -x, (F32, (4,))), "cuda")
     with pytest.raises(UnsupportedError, match="a loop that data ends"):
         compiled.translate(EDGES["loop_with_no_useful_bound"](), "cuda")
 

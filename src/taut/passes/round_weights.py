@@ -41,11 +41,16 @@ class Rounder:
         return ir.constant(self._rounded[key][1].reshape(source.shape).transpose(np.argsort(order)))
 
 
-def round_weights(graph: Graph, dtype: DType, keep_halves: bool = False) -> Graph:
-    """Biases and the scales of norms stay as they are."""
-    narrow, rounded = Rounder(dtype).round, (F32,) if keep_halves else (F32, *HALVES)
+def round_weights(graph: Graph, dtype: DType, for_speed: bool = False) -> Graph:
+    """Biases and the scales of norms stay as they are.
+
+    `for_speed` also spares what is 16 bits already, and depthwise filters, which are small but bear much of the error.
+    """
+    narrow, rounded = Rounder(dtype).round, (F32,) if for_speed else (F32, *HALVES)
 
     def rule(node: Node, inputs: Sequence[Value]) -> Value | Sequence[Value] | None:
+        if for_speed and node.op == "conv" and node.attrs["groups"] > 1 and inputs[1].shape[1] == 1:
+            return None
         if node.op in ("matmul", "conv") and inputs[1].data is not None and inputs[1].dtype in rounded:
             return copy_node(node, [inputs[0], narrow(inputs[1], node)])
         table = inputs[0] if node.op == "gather" else None
