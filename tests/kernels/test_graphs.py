@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import compiled, random_graphs
+from support import compiled, random_graphs, sixteen_lanes, weighted_graphs
 from support.c_kernels import TARGETS
 from support.edge_graphs import EDGES
 from support.requirements import require_program
@@ -32,6 +32,15 @@ def test_compiled_graphs_agree_with_the_interpreter(target, cc, flags, tmp_path)
     # clang's OpenMP is a separate package.
     flags = (*flags, "-fno-openmp") if cc == "clang" else flags
     assert compiled.disagreements(modules, tmp_path, target, require_program(cc), flags)[1] == {}
+
+
+@pytest.mark.skipif("avx512" in TARGETS, reason="the processor itself runs these plans")
+def test_plans_for_sixteen_lanes_agree_with_the_interpreter(tmp_path):
+    modules = _modules(5000) | {f"fast({seed})": weighted_graphs.fast_convolution(seed) for seed in (20, 22, 29)}
+    sixteen_lanes.write_header(tmp_path)
+    programs, failures = compiled.disagreements(modules, tmp_path, sixteen_lanes.TARGET, flags=sixteen_lanes.FLAGS)
+    assert failures == {}
+    assert all("taut_winograd" in program.code for program in programs[-3:])
 
 
 def test_large_graphs_give_the_same_bits_on_any_number_of_threads(tmp_path):

@@ -1,44 +1,24 @@
 """Convolutions by Winograd's method, against plain sums in float64."""
 
-import random
 import re
 
 import numpy as np
 import pytest
-from support import compiled, matrices
+from support import compiled, weighted_graphs
 from support.c_kernels import TARGETS
 from support.requirements import require_program
 
 from taut import ir
-from taut.ir import dims, interpreter
-from taut.ir.dtypes import BF16, F16, F32
+from taut.ir import interpreter
+from taut.ir.dtypes import F32
 from taut.plan import toom_cook
 
-_WINDOWS = [(3, 3), (5, 5), (3,), (4, 4), (3, 3), (1, 7), (2, 3), (6, 3), (5,)]
 _VECTOR_TARGETS = [target for target in TARGETS if target != "generic"]
 _BUILDS = [
     *((target, "cc", ("-fstack-usage",)) for target in [*_VECTOR_TARGETS[:2], "aarch64"]),
     *((target, "cc", compiled.SANITIZED) for target in _VECTOR_TARGETS[:1]),
     *((target, "clang", ("-fno-openmp", "-fstack-usage")) for target in _VECTOR_TARGETS[-1:]),
 ]
-
-
-def _convolution(seed):
-    chance = random.Random(seed)
-    window = _WINDOWS[seed % len(_WINDOWS)]
-    channels, columns = chance.choice([48, 61, 72, 137]), chance.choice([47, 64, 72, 96])
-    flat = matrices.draw(seed, chance.choice([F32, BF16, F16]), (columns, channels * int(np.prod(window))))
-    w = ir.constant(flat.reshape(columns, channels, *window))
-    sizes = [13, 22, dims.bounded("size", 1, 25)] if len(window) == 2 else [150, dims.bounded("size", 1, 200)]
-    space = [chance.choice(sizes) for _ in window]
-    pads = [((taps - 1) // 2, taps // 2) for taps in window]
-    batch = chance.choice([1, 2, dims.bounded("batch", 1, 2)])
-
-    def body(x, shortcut):
-        y = ir.conv(x, w, [1] * len(window), [1] * len(window), pads)
-        return ir.apply("max", y + shortcut * 0.01, -1) if seed % 2 else y
-
-    return compiled.module_of(body, (F32, (batch, channels, *space)), (F32, (batch, columns, *space)))
 
 
 @pytest.mark.parametrize("taps", range(1, 8))
@@ -58,7 +38,7 @@ def test_the_matrices_make_a_convolution(taps):
 @pytest.mark.parametrize(("target", "cc", "flags"), _BUILDS)
 def test_it_agrees_with_the_interpreter_in_the_same_bits_however_it_is_run(target, cc, flags, tmp_path):
     first = 4 * _BUILDS.index((target, cc, flags))
-    modules = [_convolution(seed) for seed in range(first, first + 4)]
+    modules = [weighted_graphs.fast_convolution(seed) for seed in range(first, first + 4)]
     programs = [compiled.translate(module, target) for module in modules]
     programs.append(compiled.translate(modules[0], target, compress="always"))
     assert ["taut_winograd" in program.code for program in programs] == [True] * 5

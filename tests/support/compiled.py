@@ -40,7 +40,8 @@ def module_of(body, *types, state=()):
 
 
 def translate(module, target="native", **settings):
-    return compiler.translate(module, compiler.Settings(targets.resolve(target), **settings))
+    target = targets.resolve(target) if isinstance(target, str) else target
+    return compiler.translate(module, compiler.Settings(target, **settings))
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """Seeded graphs whose weights are large and regular enough to be compressed."""
 
+import random
+
 import numpy as np
 from support import matrices
 from support.compiled import module_of
@@ -8,6 +10,7 @@ from taut import ir
 from taut.ir import dims
 from taut.ir.dtypes import BF16, F16, F32, I8, I32, I64, U8
 
+_WINDOWS = [(3, 3), (5, 5), (3,), (4, 4), (3, 3), (1, 7), (2, 3), (6, 3), (5,)]
 _KINDS = ("trained", "trained", "pruned", "masked", "drifting")
 
 
@@ -73,3 +76,22 @@ def column_read_both_ways():
     """A table one wide has the same elements as its transpose, but is not tied to a product with itself."""
     table = ir.constant(matrices.draw(0, F32, (300, 1)))
     return module_of(lambda indices, x: [ir.take(table, indices, 0), x @ table], (I64, (7,)), (F32, (2, 300)))
+
+
+def fast_convolution(seed):
+    """One that Winograd's method suits."""
+    chance = random.Random(seed)
+    window = _WINDOWS[seed % len(_WINDOWS)]
+    channels, columns = chance.choice([48, 61, 72, 137]), chance.choice([47, 64, 72, 96])
+    flat = matrices.draw(seed, chance.choice([F32, BF16, F16]), (columns, channels * int(np.prod(window))))
+    w = ir.constant(flat.reshape(columns, channels, *window))
+    sizes = [13, 22, dims.bounded("size", 1, 25)] if len(window) == 2 else [150, dims.bounded("size", 1, 200)]
+    space = [chance.choice(sizes) for _ in window]
+    pads = [((taps - 1) // 2, taps // 2) for taps in window]
+    batch = chance.choice([1, 2, dims.bounded("batch", 1, 2)])
+
+    def body(x, shortcut):
+        y = ir.conv(x, w, [1] * len(window), [1] * len(window), pads)
+        return ir.apply("max", y + shortcut * 0.01, -1) if seed % 2 else y
+
+    return module_of(body, (F32, (batch, channels, *space)), (F32, (batch, columns, *space)))

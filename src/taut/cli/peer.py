@@ -2,6 +2,7 @@
 
 import importlib
 import mmap
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -78,6 +79,7 @@ class OnnxRuntime(Peer):
     _optimises = True
 
     def _load(self, path: Path, thread_count: int, fastest: bool) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use, which taut's user did not ask for
         onnxruntime = self._import("onnxruntime", "onnxruntime")
         source = _without_barriers(path)
 

@@ -15,7 +15,7 @@
 #define TAUT_MOST_ATTENTION_SUMS 32
 #define TAUT_FEW_QUERIES 4
 // A block of queries passes over this many values at a time, which stay in the first cache meanwhile.
-#define TAUT_KEYS_A_PASS 64
+#define TAUT_KEYS_A_PASS 48
 #define TAUT_SOFTMAX_BUNDLE 4
 
 // In elements.
@@ -37,7 +37,6 @@ typedef struct {
     ptrdiff_t causal_offset,
         window;  // query i sees keys up to i + causal_offset, and at most `window` unless that is 0
     int vectors, key_rows, query_rows;  // the tiles: key_rows of scores and query_rows of results, by `vectors`
-    int unroll;                         // divides `depth`
     bool prefetches;                    // when a head's keys and values outgrow the second cache
 } taut_attention;
 
@@ -71,7 +70,8 @@ TAUT_INLINE void taut_weigh_values(const taut_attention *shape, const taut_head 
                                 .x_stride = 4,
                                 .taps = {{1, 0}, {1, 0}, {1, 0}},
                                 .depth = {pass.end - pass.begin, 4 * weight_stride},
-                                .unroll = 1,
+                                .unroll = rows == 1 || TAUT_LANES == 1,
+                                .rolled = rows > 1 && TAUT_LANES > 1,
                                 .row_stride = 4 * shape->v.row,
                                 .panel_stride = 4 * TAUT_PANEL};
     taut_sum sums[TAUT_MOST_ATTENTION_SUMS];
@@ -117,7 +117,8 @@ TAUT_INLINE void taut_score_keys(const taut_attention *shape, const taut_head *h
                                 .x_stride = 4 * shape->k.row,
                                 .taps = {{1, 0}, {1, 0}, {1, 0}},
                                 .depth = {shape->depth, 4},
-                                .unroll = shape->unroll,
+                                .unroll = rows == 1 || TAUT_LANES == 1,
+                                .rolled = rows > 1 && TAUT_LANES > 1,
                                 .row_stride = 4 * block,
                                 .panel_stride = 4 * TAUT_PANEL};
     taut_sum sums[TAUT_MOST_ATTENTION_SUMS];
@@ -176,9 +177,12 @@ TAUT_INLINE void taut_attend_block(const taut_attention *shape, const taut_head 
     const int vectors = shape->vectors, block = vectors * TAUT_LANES;
     const ptrdiff_t keys = head->keys.end - head->keys.begin;
     float *const scales = scratch, *const queries = scales + block, *const scores = queries + shape->depth * block;
-    TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < block; query++) {
-        const float *from = head->q + taut_min(query, head->queries - 1) * shape->q.row;
-        for (ptrdiff_t d = 0; d < shape->depth; d++) queries[d * block + query] = from[d] * shape->scale;
+    TAUT_NO_UNROLL for (ptrdiff_t query = 0; query < block; query += TAUT_LANES) {
+        const ptrdiff_t first = taut_min(query, head->queries - 1);
+        TAUT_NO_UNROLL for (ptrdiff_t d = 0; d < shape->depth; d++) {
+            const vf column = vf_load_strided(head->q + first * shape->q.row + d, shape->q.row, head->queries - first);
+            vf_store(queries + d * block + query, vf_mul(column, vf_splat(shape->scale)), TAUT_LANES);
+        }
     }
 
     float *const maxima = scales;

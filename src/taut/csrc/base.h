@@ -32,12 +32,15 @@
 #if defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define TAUT_UNROLL _Pragma("clang loop unroll(full)")
+#define TAUT_UNROLL_LATE _Pragma("clang loop unroll_count(4)")
 #define TAUT_NO_UNROLL _Pragma("clang loop unroll(disable)")
 #elif defined(__GNUC__)
 #define TAUT_UNROLL _Pragma("GCC unroll 64")
+#define TAUT_UNROLL_LATE _Pragma("GCC unroll 4")
 #define TAUT_NO_UNROLL _Pragma("GCC unroll 1")
 #else
 #define TAUT_UNROLL
+#define TAUT_UNROLL_LATE
 #define TAUT_NO_UNROLL
 #endif
 #define TAUT_EACH(index, count) TAUT_UNROLL for (int index = 0; index < (count); index++)

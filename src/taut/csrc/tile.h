@@ -25,6 +25,9 @@ typedef struct {
     // group of them, and `unroll` divides the number of whole groups. Each run starts a new row of `b`.
     taut_run taps[3], depth;
     int unroll;
+    // gcc spills a tile that nearly fills the registers if it is unrolled in the source, but not if it unrolls the loop
+    // itself. `unroll` is then only the number of terms between prefetches, or 0 for the whole run.
+    bool rolled;
     bool slides;         // see taut_slide_run and taut_slide_window; `unroll` is then the whole run
     bool small_weights;  // bytes from -64 to 64, as quantisers make on request
     // `b` moves on by a row for each term.
@@ -57,6 +60,15 @@ TAUT_INLINE const void *taut_next_weights(const taut_kernel *kernel, const void 
     const ptrdiff_t panels = taut_ceil_div(kernel->vectors * TAUT_LANES, TAUT_PANEL);
     const ptrdiff_t terms = kernel->panel_stride / kernel->row_stride;
     return taut_ahead(b, panels * kernel->panel_stride + row_in_block * terms * kernel->prefetch_stride);
+}
+
+// The places that a tile's results go to, or what they meet, so that those have come by the time that it has summed.
+TAUT_INLINE void taut_prefetch_tile(const taut_kernel *kernel, const void *corner, ptrdiff_t y_stride,
+                                    ptrdiff_t x_stride, ptrdiff_t bytes) {
+    TAUT_EACH(row, kernel->high * kernel->wide) {
+        const void *from = taut_ahead(corner, row / kernel->wide * y_stride + row % kernel->wide * x_stride);
+        TAUT_EACH(line, (bytes + 63) / 64) TAUT_PREFETCH(taut_ahead(from, line * 64));
+    }
 }
 
 TAUT_INLINE void taut_fill_sums(const taut_kernel *kernel, float value, taut_sum *sums) {
@@ -95,9 +107,10 @@ TAUT_INLINE void taut_dot_term(const taut_kernel *kernel, const char *a, const c
             if (row == 0) {
                 const char *from = b + taut_column_offset(kernel, v * TAUT_LANES);
                 weights[v] = taut_load_weights(kernel->encoding, from, v == vectors - 1 ? last_count : TAUT_LANES);
-                if (kernel->high * kernel->wide > 1) TAUT_SETTLE(weights[v]);
+                if (kernel->high * kernel->wide > 1 && !kernel->rolled) TAUT_SETTLE(weights[v]);
             }
-            sums[row * vectors + v].f = vf_accumulate(x, weights[v], sums[row * vectors + v].f);
+            vf *const sum = &sums[row * vectors + v].f;
+            *sum = kernel->rolled ? vf_fma(x, weights[v], *sum) : vf_accumulate(x, weights[v], *sum);
         }
     }
 }
@@ -189,55 +202,47 @@ TAUT_INLINE void taut_slide_run(const taut_kernel *kernel, const char *a, const 
         }
 }
 
-// Overlapping windows read one element in several turns, or in several rounds of the loop. A compiler that sees this
-// keeps the element and spills the sums, so the pointer is hidden from it at these turns.
-TAUT_INLINE bool taut_rereads(const taut_kernel *kernel, int turn, ptrdiff_t term_stride) {
-    return turn == 0 || kernel->x_stride < kernel->unroll * term_stride;
+// Adds the term that `run` and `row` point at, and moves both on. `term_stride` is how far that is in `a`.
+TAUT_INLINE void taut_take_term(const taut_kernel *kernel, bool hide, ptrdiff_t term_stride, const char **run,
+                                const char **row, ptrdiff_t last_count, taut_sum *sums) {
+    if (hide) *run = taut_opaque(*run);
+    if (taut_group(kernel->encoding) > 1)
+        taut_dot_group(kernel, *run, 4, *row, sums);
+    else
+        taut_dot_term(kernel, *run, *row, last_count, sums);
+    *run = taut_ahead(*run, term_stride), *row = taut_ahead(*row, kernel->row_stride);
 }
 
-TAUT_INLINE void taut_dot_groups(const taut_kernel *kernel, const char *a, const char *row, const void *prefetch,
-                                 taut_sum *sums) {
-    const ptrdiff_t run_bytes = kernel->depth.count * (4 / taut_group(kernel->encoding));
-    const ptrdiff_t prefetch_bytes = kernel->prefetch_stride * kernel->unroll;
+TAUT_INLINE void taut_dot_runs(const taut_kernel *kernel, const char *a, const char *row, ptrdiff_t last_count,
+                               const void *prefetch, taut_sum *sums) {
+    const int group = taut_group(kernel->encoding);
+    const ptrdiff_t terms = kernel->depth.count / group, stride = group > 1 ? 4 : kernel->depth.stride;
+    const ptrdiff_t round = kernel->unroll ? kernel->unroll : terms, prefetch_bytes = kernel->prefetch_stride * round;
+    // Overlapping windows read one element in several turns, or in several rounds. A compiler that sees this keeps the
+    // element and spills the sums, so the pointer is hidden from it.
+    const ptrdiff_t reach = (kernel->rolled ? TAUT_MOST_UNROLL + 1 : kernel->unroll) * stride;
+    const bool rereads = kernel->x_stride >= stride && kernel->x_stride < reach;
     TAUT_EACH_TAP(*kernel, at) {
+        const char *run = a + at;
         if (kernel->slides) {
-            taut_slide_run(kernel, a + at, row, sums);
+            taut_slide_run(kernel, run, row, sums);
             row = taut_ahead(row, kernel->unroll * kernel->row_stride);
             continue;
         }
-        const char *run = a + at;
-        TAUT_NO_UNROLL for (ptrdiff_t term = 0; term < run_bytes / 4; term += kernel->unroll) {
+        TAUT_NO_UNROLL for (ptrdiff_t first = 0; first < terms; first += round) {
             TAUT_EACH(line, (prefetch_bytes + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
             prefetch = taut_ahead(prefetch, prefetch_bytes);
-            TAUT_EACH(turn, kernel->unroll) {
-                if (taut_rereads(kernel, turn, 4)) run = taut_opaque(run);
-                taut_dot_group(kernel, run + turn * 4, 4, row + turn * kernel->row_stride, sums);
+            if (kernel->rolled) {
+                TAUT_UNROLL_LATE for (ptrdiff_t turn = 0; turn < round; turn++)
+                    taut_take_term(kernel, rereads, stride, &run, &row, last_count, sums);
+            } else {
+                TAUT_EACH(turn, kernel->unroll)
+                    taut_take_term(kernel, rereads || turn == 0, stride, &run, &row, last_count, sums);
             }
-            run += kernel->unroll * 4;
-            row = taut_ahead(row, kernel->unroll * kernel->row_stride);
         }
-        if (run_bytes % 4) {
-            taut_dot_group(kernel, run, run_bytes % 4, row, sums);
+        if (kernel->depth.count % group) {
+            taut_dot_group(kernel, run, kernel->depth.count % group * (4 / group), row, sums);
             row = taut_ahead(row, kernel->row_stride);
-        }
-    }
-}
-
-TAUT_INLINE void taut_dot_terms(const taut_kernel *kernel, const char *a, const char *row, ptrdiff_t last_count,
-                                const void *prefetch, taut_sum *sums) {
-    const ptrdiff_t prefetch_bytes = kernel->prefetch_stride * kernel->unroll;
-    TAUT_EACH_TAP(*kernel, at) {
-        const char *run = a + at;
-        TAUT_NO_UNROLL for (ptrdiff_t k = 0; k < kernel->depth.count; k += kernel->unroll) {
-            TAUT_EACH(line, (prefetch_bytes + 63) / 64) TAUT_PREFETCH_FAR(taut_ahead(prefetch, line * 64));
-            prefetch = taut_ahead(prefetch, prefetch_bytes);
-            TAUT_EACH(turn, kernel->unroll) {
-                if (taut_rereads(kernel, turn, kernel->depth.stride)) run = taut_opaque(run);
-                taut_dot_term(kernel, run + turn * kernel->depth.stride, row + turn * kernel->row_stride, last_count,
-                              sums);
-            }
-            run = taut_ahead(run, kernel->unroll * kernel->depth.stride);
-            row = taut_ahead(row, kernel->unroll * kernel->row_stride);
         }
     }
 }
@@ -256,10 +261,7 @@ TAUT_INLINE void taut_add_dot(const taut_kernel *kernel, const void *a, const vo
         return;
     }
 #endif
-    if (taut_group(kernel->encoding) > 1)
-        taut_dot_groups(kernel, a, b, prefetch, sums);
-    else
-        taut_dot_terms(kernel, a, b, last_count, prefetch, sums);
+    taut_dot_runs(kernel, a, b, last_count, prefetch, sums);
     taut_hand_over(kernel, sums);
 }
 

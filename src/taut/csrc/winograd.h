@@ -30,7 +30,6 @@ typedef struct {
     ptrdiff_t chunk;    // channels whose filters are transformed together
     ptrdiff_t block;    // patches that are transformed together
     int rows, vectors;  // of the tile that multiplies them
-    int unroll;
 } taut_winograd;
 
 // One thread's scratch. Each has a matrix for each point.
@@ -45,6 +44,14 @@ TAUT_INLINE int taut_points(const taut_transform *axis) { return axis->outputs +
 TAUT_INLINE int taut_pairs(const taut_transform *axis) { return (taut_points(axis) - 1) / 2; }
 TAUT_INLINE int taut_all_points(const taut_winograd *shape) { return taut_points(&shape->y) * taut_points(&shape->x); }
 TAUT_INLINE int taut_block_columns(const taut_winograd *shape) { return shape->vectors * TAUT_LANES; }
+
+// A loop over the rows or the columns of a patch. It is unrolled unless that would spill more than it saves.
+TAUT_INLINE int taut_lines_a_round(const taut_winograd *shape, int count) {
+    return taut_all_points(shape) <= 36 ? count : 1;
+}
+#define TAUT_EACH_LINE(shape, index, count)                                                        \
+    TAUT_NO_UNROLL for (int line0 = 0; line0 < (count); line0 += taut_lines_a_round(shape, count)) \
+        TAUT_UNROLL for (int index = line0, turn = 0; turn < taut_lines_a_round(shape, count); turn++, index++)
 
 // In floats. An odd number of cache lines, so that the same place in each point's matrix falls in a set of its own.
 TAUT_INLINE ptrdiff_t taut_point_pitch(ptrdiff_t rows, ptrdiff_t columns) {
@@ -110,7 +117,7 @@ TAUT_INLINE void taut_from_points(const taut_transform *axis, const float *from,
 // The second half of a transform. `halfway` has `count` vectors for each point of y.
 TAUT_INLINE void taut_rows_to_points(const taut_winograd *shape, const taut_point_rows rows, int count,
                                      const float *halfway, float *to, ptrdiff_t pitch) {
-    TAUT_NO_UNROLL for (int y = 0; y < taut_points(&shape->y); y++) {
+    TAUT_EACH_LINE(shape, y, taut_points(&shape->y)) {
         vf row[TAUT_MOST_POINTS];
         TAUT_EACH(x, count) row[x] = vf_load(halfway + (y * count + x) * TAUT_LANES, TAUT_LANES);
         taut_to_points(&shape->x, rows, count, row, to + y * taut_points(&shape->x) * pitch, pitch);
@@ -121,7 +128,7 @@ TAUT_INLINE void taut_rows_to_points(const taut_winograd *shape, const taut_poin
 TAUT_INLINE void taut_transform_patch(const taut_winograd *shape, const taut_kernel *kernel, const char *a,
                                       ptrdiff_t count, float *halfway, float *to) {
     const int high = taut_points(&shape->y), wide = taut_points(&shape->x);
-    TAUT_NO_UNROLL for (int x = 0; x < wide; x++) {
+    TAUT_EACH_LINE(shape, x, wide) {
         vf column[TAUT_MOST_POINTS];
         TAUT_EACH(y, high) column[y] = vf_load((const float *)(a + y * kernel->y_stride + x * kernel->x_stride), count);
         taut_to_points(&shape->y, shape->y.inputs, high, column, halfway + x * TAUT_LANES, wide * TAUT_LANES);
@@ -134,7 +141,7 @@ TAUT_INLINE void taut_transform_filter(const taut_winograd *shape, const taut_ke
                                        float *halfway, float *to) {
     const int high = shape->y.taps, wide = shape->x.taps;
     const ptrdiff_t tap_stride = shape->channels * kernel->row_stride;
-    TAUT_NO_UNROLL for (int x = 0; x < wide; x++) {
+    TAUT_EACH_LINE(shape, x, wide) {
         vf column[TAUT_MOST_POINTS];
         TAUT_EACH(y, high) column[y] = taut_load_weights(kernel->encoding, b + (y * wide + x) * tap_stride, TAUT_LANES);
         taut_to_points(&shape->y, shape->y.filters, high, column, halfway + x * TAUT_LANES, wide * TAUT_LANES);
@@ -197,7 +204,7 @@ TAUT_INLINE void taut_multiply_rows(const taut_winograd *shape, int rows, ptrdif
                                 .x_stride = 4 * shape->chunk,
                                 .taps = {{1, 0}, {1, 0}, {1, 0}},
                                 .depth = {depth, 4},
-                                .unroll = shape->unroll,
+                                .rolled = true,
                                 .row_stride = 4 * taut_block_columns(shape),
                                 .panel_stride = 4 * TAUT_PANEL};
     taut_sum sums[TAUT_MOST_VECTORS];
@@ -271,11 +278,11 @@ TAUT_INLINE void taut_patch_sums(const taut_winograd *shape, const taut_kernel *
     const ptrdiff_t pitch = taut_product_pitch(shape);
     const float *products = held->products + row * taut_block_columns(shape) + column;
     vf line[TAUT_MOST_POINTS], total = vf_splat(0.0f);
-    TAUT_NO_UNROLL for (int x = 0; x < wide; x++) {
+    TAUT_EACH_LINE(shape, x, wide) {
         taut_from_points(&shape->y, products + x * pitch, wide * pitch, line);
         TAUT_EACH(y, shape->y.outputs) vf_store(halfway + (y * wide + x) * TAUT_LANES, line[y], TAUT_LANES);
     }
-    TAUT_NO_UNROLL for (int y = 0; y < shape->y.outputs; y++) {
+    TAUT_EACH_LINE(shape, y, shape->y.outputs) {
         taut_from_points(&shape->x, halfway + y * wide * TAUT_LANES, TAUT_LANES, line);
         TAUT_EACH(x, shape->x.outputs) vf_store(halfway + (y * kernel->wide + x) * TAUT_LANES, line[x], TAUT_LANES);
         TAUT_EACH(x, shape->x.outputs - 1) line[0] = vf_add(line[0], line[x + 1]);

@@ -20,7 +20,7 @@ def write_attention(function: Function, step: Attention) -> None:
     fields |= {"scale": literal(step.scale, F32), "masked": "mask" in tensors}
     fields |= {"causal": step.causal is not None, "window": step.window, "guard": f"TAUT_GUARD_{step.guard.upper()}"}
     fields |= {"vectors": step.scores.vectors, "key_rows": step.scores.rows, "query_rows": step.values.rows}
-    fields |= {"unroll": step.scores.unroll, "prefetches": step.scores.prefetch_stride > 0}
+    fields |= {"prefetches": step.scores.prefetch_stride > 0}
     for name, access in tensors.items():
         function.pointer(name, access)
     function.body.add(

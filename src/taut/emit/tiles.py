@@ -9,6 +9,7 @@ from taut.emit.tile_shapes import extents_of, shape_lines, spans_of
 from taut.emit.winograd import write_winograd
 from taut.ir import dims
 from taut.plan.steps import Tile, Tiled
+from taut.plan.tiling import is_fetched_early
 
 
 def write_tiled(function: Function, step: Tiled) -> None:
@@ -45,6 +46,7 @@ def _write_grid(function: Function, step: Tiled, tile: Tile, block: Block) -> No
         indices = [f"i{axis}" for axis in range(len(outer))]
         coordinates = unravel(function, "tile.outer", outer)
         each.add(*(f"const ptrdiff_t {index} = {value};" for index, value in zip(indices, coordinates, strict=True)))
+        each.add(*_prefetches(function, step, tile, indices))
         each.add(f"taut_sum sums[{tile.sums}];", _call(function, step, tile, indices))
         write_finish(function, step, tile, indices, each)
 
@@ -68,6 +70,17 @@ def _each_tile(function: Function, step: Tiled, block: Block) -> Iterator[Block]
         for header in headers[:-1]:
             block = loops.enter_context(block.open(header))
         yield loops.enter_context(block.open(headers[-1], *range(len(step.out.shape) - 3)))
+
+
+def _prefetches(function: Function, step: Tiled, tile: Tile, outer: list[str]) -> Iterator[str]:
+    """Of what the finish will read and write."""
+    named = {"out": step.out} | {f"in{slot}": operand for slot, operand in enumerate(step.operands)}
+    for name, access in named.items():
+        if is_fetched_early(step, tile, access):
+            offset = function.offset(access.strides, [*outer, "tile.y.at", "tile.x.at", "tile.n.at"])
+            corner, size = " + ".join([function.pointer(name, access), *offset]), access.dtype.itemsize
+            strides = ", ".join(function.dim(stride * size) for stride in access.strides[-3:-1])
+            yield f"taut_prefetch_tile(&kernel, {corner}, {strides}, {spans_of(function, tile)[2] * size});"
 
 
 def _call(function: Function, step: Tiled, tile: Tile, outer: list[str]) -> str:

@@ -51,7 +51,7 @@ def _shape_lines(method: Winograd) -> list[str]:
         *_transform_lines("y", method.y),
         *_transform_lines("x", method.x),
         f"    .channels = {method.channels}, .chunk = {method.chunk}, .block = {method.block},"
-        f" .rows = {tile.rows}, .vectors = {tile.vectors}, .unroll = {tile.unroll},",
+        f" .rows = {tile.rows}, .vectors = {tile.vectors},",
         "};",
     ]
 

@@ -36,6 +36,13 @@ def _rule(graph: Graph) -> Rule:
         if old_x in affine and len(graph.users[old_x]) == 1 and (folded := _fold(node.kind, *affine[old_x], constant)):
             product, bias = affine[node.output] = folded
             return product.output if bias is None else product.output + bias.astype(F32)
+        if (
+            node.kind == "div"
+            and x.dtype == F32
+            and [user and user.kind for user in graph.users[node.output]] == ["erf"]
+        ):
+            # As in GELU. erf hides the half ULP that this adds, and a division takes ten times as long.
+            return x * (1 / constant) if np.all((np.abs(constant) > 0.5) & (np.abs(constant) < 2)) else None
         return x if _changes_nothing(node.kind, constant) else None
 
     return rule

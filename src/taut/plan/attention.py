@@ -23,7 +23,6 @@ def plan_attention(machine: Machine, node: Node, sources: Sequence[Access], out:
         rows //= 2
     # A block of queries lies along the lanes of the scores, and then along the rows of the second product.
     block = vectors * target.lanes
-    unroll = 2 if sources[0].shape[3] % 2 == 0 and target.lanes > 1 else 1
     cycles = batch * heads * queries * keys * (depth + value_depth + 16) / (2 * target.lanes)
     return Attention(
         out=out,
@@ -32,7 +31,7 @@ def plan_attention(machine: Machine, node: Node, sources: Sequence[Access], out:
         causal=node.attrs["causal"],
         window=node.attrs["window"],
         guard=node.attrs["guard"],
-        scores=Tile(1, rows, vectors, unroll, prefetch_stride=int(keys * (depth + value_depth) * 4 > _HEAD_IN_CACHE)),
+        scores=Tile(1, rows, vectors, prefetch_stride=int(keys * (depth + value_depth) * 4 > _HEAD_IN_CACHE)),
         values=Tile(1, 1 << rows.bit_length() - 1, vectors),
         scratch_bytes=4 * (keys + target.lanes) if queries == 1 else 4 * block * (depth + keys + 1),
         stack_bytes=_frame_bytes(machine, rows * vectors),

@@ -95,6 +95,7 @@ class Tile:
     unroll: int = 1
     block: int = 1  # rows of tiles that stay in cache together
     prefetch_stride: int = 0
+    rolled: bool = False  # the C compiler unrolls it, and `unroll` only spaces the prefetches
     slides: bool = False  # neighbouring windows share their loads
     decodes: bool = False  # compressed weights, in registers; otherwise a strip of them is first unpacked
     bundles: bool = False  # all its sums go through exp and the like together

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from taut.ir import Dim, dims
+from taut.plan.access import Access
 from taut.plan.machine import Machine
 from taut.plan.matrices import FEW_ROWS
 from taut.plan.steps import Tile, Tiled
@@ -21,6 +22,9 @@ _BLOCK_BYTES = 384 << 10  # of rows, leaving the rest of the second cache to wei
 WEIGHTS_IN_CACHE = 128 << 10
 _ROWS_AN_UNPACKING = 256  # which then costs a few percent
 _MOST_UNROLL = 8
+_LATE_UNROLL = 4  # TAUT_UNROLL_LATE in csrc/base.h
+_MOST_TERMS_A_PREFETCH = 32
+_RESULTS_IN_CACHE = 256 << 10
 _SMALL_EXTENT = 4
 _MOST_WINDOW_SUMS = 16
 _SMALLEST_BUNDLE = 4
@@ -67,6 +71,12 @@ def strip_bytes(step: Tiled) -> int:
     return STRIP // PANEL * dims.upper(step.panel_stride) if step.code else 0
 
 
+def is_fetched_early(step: Tiled, tile: Tile, access: Access) -> bool:
+    """A block of tiles goes down the rows of a large result, a line from each, which no prefetcher foresees."""
+    in_rows = access.strides[-1] == 1 and access.strides[-2] != 0
+    return tile.block > 1 and in_rows and access in (*step.reads, step.out) and access.buffer.nbytes > _RESULTS_IN_CACHE
+
+
 def most_rows(machine: Machine, vectors: int, by_lane: bool, reserved: int = 0) -> int:
     """That a tile of products can have beside its weights, with `reserved` registers kept for other work."""
     free = machine.target.registers - vectors - 1
@@ -90,7 +100,7 @@ def bundle_bytes(machine: Machine, step: Tiled, tile: Tile) -> int:
 def term_cycles(machine: Machine, tile: Tile, by_lane: bool) -> float:
     loads = tile.rows / (4 if by_lane else 1) + tile.vectors
     streaming = tile.vectors * machine.target.lanes * 4 / _L2_BYTES_PER_CYCLE
-    return max(tile.sums / 2, loads / 2, streaming, _FMA_LATENCY) + 0.08 * loads + 0.3
+    return max(tile.sums / 2, loads / 2, streaming, _FMA_LATENCY) + 0.08 * loads + 0.8
 
 
 def finish_cycles(step: Tiled) -> float:
@@ -206,13 +216,21 @@ def _rows_in_one_cache_set(step: Tiled, tile: Tile) -> int:
 
 def _unrolled(machine: Machine, step: Tiled, tile: Tile) -> Tile:
     count = step.runs[-1][0]
+    has_x86_vectors = machine.target.architecture == "x86_64" and machine.target.lanes > 1
+    rolls = has_x86_vectors and step.function == "dot" and step.encoding.group == 1 and tile.rows > 1
     if not isinstance(count, int):
-        return tile
+        return replace(tile, unroll=0, rolled=True) if rolls else tile
     count //= step.encoding.group
     if _window_slides(step) or _slides(machine, step, tile, count):
         return replace(tile, unroll=count, slides=True)
-    if count <= _MOST_UNROLL and count * tile.sums <= 200:
+    if count <= (_LATE_UNROLL if rolls else _MOST_UNROLL) and count * tile.sums <= 200:
         return replace(tile, unroll=max(count, 1))
+    if rolls:
+        # A whole number of the compiler's own rounds, if there is one.
+        between = [turns for turns in range(_LATE_UNROLL + 1, _MOST_TERMS_A_PREFETCH + 1) if count % turns == 0]
+        return replace(
+            tile, unroll=max(between, key=lambda turns: (turns % _LATE_UNROLL == 0, turns), default=1), rolled=True
+        )
     short = (turns for turns in (1, 2, 3, 4) if count % turns == 0 and turns * tile.sums <= max(64, tile.sums))
     return replace(tile, unroll=max(short))
 

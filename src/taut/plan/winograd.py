@@ -31,7 +31,7 @@ from taut.weights.panels import PANEL
 # Six points give twice the rounding error of a plain sum. Eight give ten times for three taps, and five for more.
 _MOST_POINTS_FOR_THREE_TAPS = 6
 _CLEARLY_QUICKER = 0.85
-_PLAIN_TERM_CYCLES = 0.58  # for one vector, in the best plain tile
+_PLAIN_TERM_CYCLES = 0.62  # for one vector, in the best plain tile
 _CHUNK_BYTES = 4096  # of one point's filters
 _BLOCK_BYTES = 512 << 10  # of transformed inputs and products
 _FEWEST_PATCHES = 16  # that a block may have whatever their bytes, since each block transforms every filter
@@ -101,14 +101,13 @@ def _fastest(machine: Machine, step: Tiled, y: Transform, x: Transform, space: S
     for vectors in (v for v in (1, 2, 4) if _vectors(machine, step) % v == 0 and STRIP % (v * lanes) == 0):
         chunks = -(-channels * vectors * lanes * 4 // _CHUNK_BYTES)
         chunk = -(-channels // (chunks * lanes)) * lanes
-        unroll = max(turns for turns in (1, 2, 4) if channels % turns == 0)
         most = max(_BLOCK_BYTES // (4 * points * (channels + vectors * lanes)), _FEWEST_PATCHES)
         fewest_blocks = -(-patches // most)
         heights = range(1, most_rows(machine, vectors, machine.target.by_lane) + 1)
         for blocks, rows in product(range(fewest_blocks, 2 * fewest_blocks + 1)[:4], heights):
             even = -(-patches // blocks)
             for block in {even, even + -even % rows}:
-                choices.append(Winograd(y, x, channels, chunk, block, Tile(1, min(rows, block), vectors, unroll)))
+                choices.append(Winograd(y, x, channels, chunk, block, Tile(1, min(rows, block), vectors)))
     fitting = (each for each in choices if _frame_bytes(machine, step, each, decoding=True) <= machine.max_stack)
     return min(((_cycles(machine, step, each, patches), each) for each in fitting), key=lambda c: c[0], default=None)
 

@@ -3,21 +3,9 @@
 #ifndef TAUT_SIMD_H
 #define TAUT_SIMD_H
 
-#include <immintrin.h>
-
-#include "../scalar.h"
+#include "x86.h"
 
 #define TAUT_LANES 8
-
-// Has a vector computed whole, in a register; _NOW also pins when. Compilers otherwise put off and regroup sums
-// until a tile spills.
-#if defined(__GNUC__)
-#define TAUT_SETTLE(x) __asm__("" : "+v"(x))
-#define TAUT_SETTLE_NOW(x) __asm__ volatile("" : "+v"(x))
-#else
-#define TAUT_SETTLE(x) ((void)0)
-#define TAUT_SETTLE_NOW(x) ((void)0)
-#endif
 
 typedef __m256 vf;
 typedef __m256i vi;
@@ -149,7 +137,7 @@ TAUT_INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 // Left to choose among the instruction's three forms, gcc moves sums from register to register until one spills.
 #define TAUT_HAS_ACCUMULATE 1
 TAUT_INLINE vf vf_accumulate(vf a, vf b, vf sum) {
-    __asm__("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
+    __asm__ volatile("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
     return sum;
 }
 #endif

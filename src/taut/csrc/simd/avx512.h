@@ -3,9 +3,7 @@
 #ifndef TAUT_SIMD_H
 #define TAUT_SIMD_H
 
-#include <immintrin.h>
-
-#include "../scalar.h"
+#include "x86.h"
 
 // gcc 12 takes the deliberately undefined vectors inside its own intrinsics for mistakes (its bug 105593).
 #if defined(__GNUC__) && !defined(__clang__)
@@ -14,16 +12,6 @@
 
 #define TAUT_LANES 16
 #define TAUT_HAS_SCALE 1
-
-// Has a vector computed whole, in a register; _NOW also pins when. Compilers otherwise put off and regroup sums
-// until a tile spills.
-#if defined(__GNUC__)
-#define TAUT_SETTLE(x) __asm__("" : "+v"(x))
-#define TAUT_SETTLE_NOW(x) __asm__ volatile("" : "+v"(x))
-#else
-#define TAUT_SETTLE(x) ((void)0)
-#define TAUT_SETTLE_NOW(x) ((void)0)
-#endif
 
 typedef __m512 vf;
 typedef __m512i vi;
