@@ -12,7 +12,7 @@ from benchmarks import pages, suites, tables, zoo
 from benchmarks.measure import processor
 from benchmarks.results import Results, Row
 from taut import TautError, targets
-from taut.runtime import cache
+from taut.files import cache
 
 _ROOT = Path(__file__).parents[1]
 

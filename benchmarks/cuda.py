@@ -17,7 +17,7 @@ import transformers
 import taut
 from benchmarks import torch_models, zoo
 from benchmarks.measure import Race, duration, print_table
-from taut import gpus
+from taut.targets import gpus
 
 Call = Callable[[], Sequence[np.ndarray]]
 

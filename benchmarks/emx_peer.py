@@ -16,7 +16,8 @@ from filelock import FileLock
 from benchmarks import zoo
 from benchmarks.measure import processor
 from benchmarks.peers import Call, UnableError
-from taut.runtime import cache, toolchain
+from taut import toolchain
+from taut.files import cache
 
 # In seconds of processor time, so that a busy machine gives the same verdict.
 BUILD_SECONDS = 60  # to write the C, and again to compile it

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from taut import targets
-from taut.runtime import toolchain
+from taut import targets, toolchain
 
 
 def multiply(count: int, threads: int, target: str) -> None:

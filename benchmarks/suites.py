@@ -12,8 +12,8 @@ from multiprocessing import get_context
 from benchmarks import contest, zoo
 from benchmarks.measure import processor
 from benchmarks.results import EMX, LITERT, ONNX_RUNTIME, OPENVINO, TAUT, Row
-from taut import host, targets
-from taut.runtime import toolchain
+from taut import targets, toolchain
+from taut.targets import host
 
 _PACKAGES = {ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino", LITERT: "ai-edge-litert", EMX: "emx-onnx-cgen"}
 _BEYOND_AVX2 = {"avx512f", "avxvnni"}

@@ -11,7 +11,7 @@ from filelock import FileLock
 from huggingface_hub import hf_hub_download
 from platformdirs import user_cache_path
 
-from taut.runtime import cache
+from taut.files import cache
 
 Inputs = dict[str, np.ndarray]
 Sampler = Callable[[np.random.Generator], Inputs]

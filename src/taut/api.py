@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from taut.emit import project as folders
 from taut.errors import OptionError
+from taut.files import cache
 from taut.model import ClosedModel, Model, OpenModel
 from taut.options import LIMB_COUNTS, TFLITE, Options, check
 from taut.origin import Origin
-from taut.runtime import cache, projects
+from taut.runtime import projects
 from taut.signature import NamedShape, Signature
 
 if TYPE_CHECKING:

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from taut import gpus, targets
-from taut.boards import BOARDS
+from taut import targets
 from taut.emit import naming
 from taut.errors import OptionError
 from taut.runtime.threads import MOST_THREADS
-from taut.targets import Target
+from taut.targets import Target, gpus
+from taut.targets.boards import BOARDS
 
 WEIGHT_DTYPES = (None, "bf16", "fp16")
 COMPRESSIONS = ("auto", "always", "never")

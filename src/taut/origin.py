@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from taut.emit import naming
 from taut.emit.manifest import Tensor, parse_tensor
 from taut.errors import ModelError, TautError
+from taut.files import cache
 from taut.frontends import formats
-from taut.runtime import cache
 
 if TYPE_CHECKING:
     from taut.frontends.source import Declared, Source

@@ -102,7 +102,7 @@ def test_verify_and_bench_work_through_the_emulator_and_say_that_its_time_means_
 
 
 def test_export_needs_no_tools_and_a_run_names_the_missing_package(monkeypatch, tmp_path):
-    monkeypatch.setattr("taut.host.architecture", lambda: "riscv64")
+    monkeypatch.setattr("taut.targets.host.architecture", lambda: "riscv64")
     monkeypatch.setenv("PATH", str(tmp_path))
     model = lookup.model(target="aarch64")
     model.export(tmp_path / "out")

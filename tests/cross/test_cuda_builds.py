@@ -11,7 +11,7 @@ from support.requirements import require_program
 
 import taut
 from benchmarks import zoo
-from taut import gpus
+from taut.targets import gpus
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 

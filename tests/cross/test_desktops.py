@@ -8,10 +8,11 @@ import pytest
 from support import compiled, lookup
 from support.requirements import require, require_program
 
-from taut import host, ir, options, targets
+from taut import ir, options, targets
 from taut.emit.render import render
 from taut.ir.dtypes import F32
 from taut.model import ClosedModel
+from taut.targets import host
 
 x86_only = pytest.mark.skipif(host.architecture() != "x86_64", reason="needs an x86-64 compiler")
 
@@ -57,7 +58,7 @@ def test_three_kinds_of_code_take_the_weights_of_one(compress):
 @x86_only
 def test_avx2_runs_under_qemu_on_a_processor_without_it(monkeypatch):
     require_program("qemu-x86_64")
-    monkeypatch.setattr("taut.host.features", frozenset)
+    monkeypatch.setattr("taut.targets.host.features", frozenset)
     assert targets.resolve("native").name == "generic"
     values = lookup.model(target="avx2")([[9, 0, 5]], 2)["values"]
     np.testing.assert_array_equal(values, lookup.TABLE[[[9, 0, 5]]] * 2)

@@ -146,13 +146,14 @@ def job(tmp_path_factory):
     np.save(folder / "x.npy", X)
     script = """
         import numpy as np
-        from taut.runtime import projects, toolchain
+        from taut.runtime import projects
+        from taut import toolchain
 
         folder, group = Path(sys.argv[1]), Group("models")
         everywhere = taut.compile(folder / "everywhere.onnx")
         layers = taut.compile(folder / "layers.onnx", state={"next_total": "total"}, threads=2)
         inputs = {"x": np.load(folder / "x.npy")}
-        projects.translate = toolchain.load_library = None
+        projects.translate = toolchain.load_c = None
 
         def run(**keywords):
             return layers.run(inputs, **keywords)["y"][-1].tolist()

@@ -19,7 +19,7 @@ from support.onnx_models import make_model
 from support.ranks import finish, launch_command, pid_of_rank, run_ranks, started, wait_until
 
 from taut.cli import main
-from taut.runtime import cache
+from taut.files import cache
 
 COUNT = 160
 WEIGHTS = np.random.default_rng(0).standard_normal((256, 256)).astype(np.float32) / 16
@@ -148,7 +148,7 @@ def test_two_deaths_at_once_or_a_stopped_rank_change_nothing(job, tmp_path, vict
 def test_waiting_for_a_build_ends_when_its_process_is_stopped(empty_cache, monkeypatch):
     monkeypatch.setattr(cache, "_SILENT_SECONDS", 0.1)
     script = (
-        "import os, signal; from taut.runtime import cache\n"
+        "import os, signal; from taut.files import cache\n"
         "cache.once('0', lambda: None, lambda: print(flush=True) or os.kill(os.getpid(), signal.SIGSTOP))"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as holder:

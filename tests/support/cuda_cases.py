@@ -12,8 +12,8 @@ from support import cuda_host
 from support.c_kernels import CSRC
 from support.requirements import require_program
 
-from taut import gpus
 from taut.ir.dtypes import BF16, F16, F32, I8, U8
+from taut.targets import gpus
 
 TYPES = {F32: "float", F16: "__half", BF16: "bf16", I8: "int8_t", U8: "uint8_t"}
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 from support import cuda_host
 
-from taut import compiler, gpus
+from taut import compiler, toolchain
 from taut.emit.render import render
 from taut.errors import InputError
 from taut.options import check
-from taut.runtime import nvcc, toolchain
+from taut.runtime import nvcc
 from taut.runtime.calls import ERROR_INDEX, ERROR_SHAPE, dims_of
+from taut.targets import gpus
 
 DEVICES = ["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)]
 

@@ -13,7 +13,7 @@ from support.small_models import WEIGHTS, assert_dense_is_right
 
 import taut
 from taut.errors import ModelError
-from taut.runtime import cache
+from taut.files import cache
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

@@ -14,12 +14,13 @@ from support import compiled, gpu, small_models
 from support.edge_graphs import EDGES
 
 import taut
-from taut import gpus, ir
+from taut import ir
 from taut.cli import main
 from taut.errors import BuildError, DeviceError, InputError, OptionError, UnsupportedError
 from taut.ir.dtypes import F32, I64
 from taut.options import check
 from taut.runtime import dlpack
+from taut.targets import gpus
 
 PICK = {"dims": {"n": (1, 8)}, "state": {"total_out": "total_in"}}
 

@@ -18,9 +18,9 @@ from support.requirements import require_program
 from support.small_models import assert_dense_is_right, dense_case
 
 import taut
-from taut import scratch
 from taut.cli import main
 from taut.errors import BuildError
+from taut.files import scratch
 
 QUICK = {"target": "generic", "threads": 1}
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from taut import host, targets
+from taut import targets
+from taut.targets import host
 
 
 @pytest.fixture

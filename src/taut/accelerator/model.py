@@ -19,10 +19,10 @@ from taut.accelerator.lowering import lower
 from taut.emit import naming
 from taut.emit.manifest import Tensor
 from taut.errors import InputError, ModelError, OptionError, UnsupportedError
+from taut.files import cache
+from taut.files.outputs import export
 from taut.ir import Module
 from taut.model import Memory, Model
-from taut.outputs import export
-from taut.runtime import cache
 from taut.runtime.threads import team_size
 
 DESCRIPTION = "limbs.json"

@@ -12,15 +12,14 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from taut import outputs
 from taut.cli import progress, report, tensor_files
 from taut.cli.model_options import Keywords, open_model
 from taut.distributed import library, notes
 from taut.distributed.notes import Note
 from taut.distributed.shares import Shares
 from taut.errors import InputError, OptionError
+from taut.files import cache, outputs
 from taut.origin import Origin
-from taut.runtime import cache
 
 _FAILURES_SHOWN = 5
 # Each output ends with a zip comment that names the model and the input that it came from.

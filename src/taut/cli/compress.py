@@ -54,8 +54,8 @@ def require_different(source: Path, output: Path) -> None:
 def _compress_matrix(
     source: Path, output: Path | None, folder: Path | None, target: str, name: str | None
 ) -> "Summary":
-    from taut import numpy_files
     from taut.emit import naming
+    from taut.files import numpy_files
     from taut.matrix import export, stored
     from taut.weights.checkpoints import Summary, entropy_bits
 

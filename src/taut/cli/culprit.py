@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from taut import api, inspection, scratch
+from taut import api, inspection
 from taut.cli import peer, probes
 from taut.cli.agreement import Agreement, Standard
+from taut.files import scratch
 from taut.options import Options
 from taut.origin import Origin
 

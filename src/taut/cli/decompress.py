@@ -21,8 +21,8 @@ def decompress(
     """Restore a compressed checkpoint byte for byte, or a matrix as a .npy file."""
     import numpy as np
 
+    from taut.files.outputs import replacing
     from taut.matrix.stored import load_matrix
-    from taut.outputs import replacing
     from taut.weights import checkpoints
     from taut.weights.format import MAGIC
 

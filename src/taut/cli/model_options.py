@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from taut import file_kinds
 from taut.errors import OptionError, TautError
+from taut.files import file_kinds
 from taut.frontends.formats import FORMATS
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ import jinja2
 
 from taut.cli import report
 from taut.errors import OptionError
+from taut.files.outputs import replacing
 from taut.inspection import Inspection
-from taut.outputs import replacing
 from taut.runtime.profile import Profile
 
 _HEAVIEST = 12

@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from taut import file_kinds, numpy_files, outputs
 from taut.errors import InputError, OptionError
+from taut.files import file_kinds, numpy_files, outputs
 
 SUFFIXES = (".npy", ".npz", ".pb")
 

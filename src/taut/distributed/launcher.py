@@ -18,11 +18,11 @@ from pathlib import Path
 from subprocess import PIPE
 from urllib.parse import unquote
 
-from taut import outputs
 from taut.distributed import library, notes, warden
 from taut.distributed.notes import Note
 from taut.distributed.outcome import FAILED, Outcome
 from taut.errors import OptionError
+from taut.files import outputs
 
 _SETTINGS = {
     **library.FAULT_TOLERANT_SETTINGS,

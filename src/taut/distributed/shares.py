@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from taut import outputs
 from taut.distributed import library
+from taut.files import outputs
 
 _WORK_FOLDER = ".taut-batch"
 _NAP_SECONDS = 0.01

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from taut import outputs
 from taut.emit import weights_file
 from taut.emit.manifest import FILE_NAME, Manifest, parse
 from taut.emit.weights_file import Weights
 from taut.errors import ModelError
+from taut.files import outputs
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import jinja2
 
-from taut import c_sources, gpus
+from taut import c_sources
 from taut.emit import text, weights_file
 from taut.emit.interface import Interface, stack_allowance
 from taut.emit.manifest import Manifest, Tensor
 from taut.emit.program import Program
 from taut.emit.project import Project
 from taut.memory import ALIGNMENT
+from taut.targets import gpus
 
 LARGEST_LINKED_WEIGHTS = 256 << 20
 MOST_DEFAULT_THREADS = 32  # so that a workspace of constant size is safe on any machine

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from taut import file_kinds
 from taut.errors import ModelError
+from taut.files import file_kinds
 from taut.memory import ALIGNMENT, allocate, map_file
 
 MAGIC = b"TAUTWGTS"

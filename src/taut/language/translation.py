@@ -12,10 +12,11 @@ from taut import ir
 from taut.emit import naming
 from taut.emit.manifest import Manifest
 from taut.errors import ModelError, OptionError
+from taut.files import cache
 from taut.frontends import hub
 from taut.model import ClosedModel
 from taut.options import Options
-from taut.runtime import cache, projects
+from taut.runtime import projects
 
 if TYPE_CHECKING:
     from taut.language.parallel import Parallel

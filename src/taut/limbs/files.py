@@ -7,11 +7,11 @@ from pathlib import Path
 import ml_dtypes  # noqa: F401 - it teaches NumPy the name bfloat16
 import numpy as np
 
-from taut import file_kinds, numpy_files
 from taut.errors import InputError, OptionError
+from taut.files import file_kinds, numpy_files
+from taut.files.outputs import replacing
 from taut.limbs import wav
 from taut.limbs.planes import Limbs, merge, split, split_bytes
-from taut.outputs import replacing
 
 FORMAT = 1
 

@@ -5,8 +5,9 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from taut import c_sources, outputs, targets
+from taut import c_sources, targets
 from taut.errors import InputError, OptionError
+from taut.files import outputs
 from taut.ir.dtypes import I8
 from taut.matrix.product import defines
 from taut.matrix.stored import Matrix

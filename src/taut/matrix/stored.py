@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from taut import file_kinds, outputs
 from taut.errors import InputError, ModelError, OptionError
+from taut.files import file_kinds, outputs
 from taut.memory import allocate
 from taut.weights import decoder, encoder
 from taut.weights.format import CODE_BITS, DTYPES, HEADER, MAGIC, Encoded, Info

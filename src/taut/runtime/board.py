@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from taut import scratch, targets
-from taut.boards import BOARDS
+from taut import targets, toolchain
 from taut.emit.project import Project
 from taut.errors import BuildError, LimitError, ModelError
+from taut.files import scratch
 from taut.options import Options
-from taut.runtime import toolchain
 from taut.runtime.arrays import conform
 from taut.runtime.calls import dims_of, failure, shape_failure
+from taut.targets.boards import BOARDS
 
 _WORD = np.dtype("<i4")
 _LOADED_SEGMENT = 1

@@ -9,10 +9,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from taut import c_sources, scratch, targets
+from taut import c_sources, targets, toolchain
 from taut.emit.project import Project
 from taut.errors import BuildError
-from taut.runtime import threads, toolchain
+from taut.files import scratch
+from taut.runtime import threads
 from taut.runtime.arrays import conform
 from taut.runtime.calls import dims_of, failure, shape_failure
 

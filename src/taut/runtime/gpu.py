@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from taut import gpus
 from taut.emit.manifest import Manifest, Tensor
 from taut.emit.project import Project
 from taut.errors import DeviceError, ModelError, TautError
@@ -22,6 +21,7 @@ from taut.options import Options
 from taut.runtime import dlpack, nvcc
 from taut.runtime.arrays import conform, is_on_gpu
 from taut.runtime.calls import ERROR_SHAPE, Shapes, dims_of, failure, shape_failure
+from taut.targets import gpus
 
 _MOST_GRAPHS = 128
 

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from taut import c_sources, gpus
+from taut import c_sources, toolchain
 from taut.emit.project import Project
 from taut.errors import BuildError
-from taut.runtime import toolchain
+from taut.targets import gpus
 
 
 class Nvcc(toolchain.Compiler):

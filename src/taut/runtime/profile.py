@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from taut import c_sources, targets
+from taut import c_sources, targets, toolchain
 from taut.emit.project import Project
 from taut.errors import UnsupportedError
 from taut.options import Options
-from taut.runtime import toolchain
 from taut.runtime.executable import Executable
+from taut.runtime.library import load_library
 from taut.runtime.ranked import RankedExecutable
 
 _ROUNDS = 9
@@ -40,7 +40,7 @@ def measure(project: Project, options: Options, steps: int, arrays: Sequence[Any
         )
     main = f"{project.manifest.name}.c"
     hooked = replace(project, sources=project.sources | {main: c_sources.read("profile.h") + project.sources[main]})
-    library = toolchain.load_library(hooked, toolchain.find_compiler(options.cc, options.cflags))
+    library = load_library(hooked, toolchain.find_compiler(options.cc, options.cflags))
     kind = RankedExecutable if project.manifest.collectives else Executable
     executable = kind(hooked, library, 1 if project.manifest.threads == 1 else options.threads)
     tallies = np.zeros((steps + 1, 2), np.int64)

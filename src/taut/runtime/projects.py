@@ -13,8 +13,9 @@ from taut.emit.manifest import parse
 from taut.emit.project import Project
 from taut.emit.weights_file import Weights
 from taut.errors import ModelError, OptionError
+from taut.files import cache
 from taut.options import Options
-from taut.runtime import budgets, cache
+from taut.runtime import budgets
 
 if TYPE_CHECKING:
     from taut.emit.program import Program

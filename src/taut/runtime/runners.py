@@ -5,14 +5,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from taut import targets
+from taut import targets, toolchain
 from taut.emit.project import Project
 from taut.errors import UnsupportedError
 from taut.options import Options
-from taut.runtime import toolchain
 from taut.runtime.board import EmulatedBoard
 from taut.runtime.emulated import EmulatedProcess
 from taut.runtime.executable import Executable
+from taut.runtime.library import load_library
 from taut.runtime.ranked import RankedExecutable
 
 
@@ -33,7 +33,7 @@ def build(project: Project, options: Options, threads: int | None) -> Runner:
     if target.core:
         return EmulatedBoard(project, options)
     if targets.runs_here(target):
-        library = toolchain.load_library(project, toolchain.find_compiler(options.cc, options.cflags))
+        library = load_library(project, toolchain.find_compiler(options.cc, options.cflags))
         return (RankedExecutable if project.manifest.collectives else Executable)(project, library, threads)
     if project.manifest.collectives:
         raise UnsupportedError(

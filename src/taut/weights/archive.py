@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from taut import file_kinds
 from taut.errors import ModelError, UnsupportedError
+from taut.files import file_kinds
 from taut.memory import allocate
 from taut.weights import decoder
 from taut.weights.safetensors_layout import DTYPES, Place

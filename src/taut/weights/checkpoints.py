@@ -12,8 +12,8 @@ from typing import BinaryIO, TypeVar
 import numpy as np
 import xxhash
 
-from taut import outputs, scratch
 from taut.errors import ModelError, OptionError
+from taut.files import outputs, scratch
 from taut.ir.dtypes import BF16, F16, F32, I8, U8
 from taut.weights import archive, encoder, native
 from taut.weights.archive import PIECE_BYTES, Archive, Member, Piece

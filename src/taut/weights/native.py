@@ -3,14 +3,12 @@
 import ctypes
 from functools import cache
 
-from taut import c_sources, targets
+from taut import c_sources, targets, toolchain
 from taut.targets import Target
 
 
 def load(main: str, target: Target, defines: tuple[str, ...] = (), threaded: bool = False) -> ctypes.CDLL:
     """A file of csrc as a shared library."""
-    from taut.runtime import toolchain
-
     files = {"matrix.c": f'#include "taut/simd/{target.simd}"\n#include "taut/{main}"\n'}
     files |= c_sources.included_by(files)
     flags = (*c_sources.REQUIRED_FLAGS, *target.flags, *(f"-D{define}" for define in defines))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from taut import file_kinds
 from taut.errors import ModelError
+from taut.files import file_kinds
 from taut.ir import dtypes
 
 DTYPES: dict[str, np.dtype] = {

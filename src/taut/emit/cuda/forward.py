@@ -15,7 +15,6 @@ from taut.emit.cuda.step import SELF, StepStruct, mentions
 from taut.emit.forward import Emitter, emit_program, title
 from taut.emit.function import Block
 from taut.emit.program import Program
-from taut.gpus import ALIGNMENT
 from taut.ir import Dim, Module, dims
 from taut.ir.checks import without_serials
 from taut.ir.dims import Symbol
@@ -37,6 +36,7 @@ from taut.plan.steps import (
     flatten,
 )
 from taut.targets import Target
+from taut.targets.gpus import ALIGNMENT
 
 _COUNTER_BYTES = 4 * 4096  # for taut::Queue
 

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from taut.errors import ModelError, OptionError
-from taut.outputs import replacing
+from taut.files.outputs import replacing
 
 _NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _WANTED = re.compile(

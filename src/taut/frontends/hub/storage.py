@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from taut import file_kinds
 from taut.errors import ModelError, UnsupportedError
+from taut.files import file_kinds
 from taut.weights.archive import Archive
 from taut.weights.safetensors_layout import DTYPES, read_places
 

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from taut import file_kinds
 from taut.errors import LimitError, ModelError
+from taut.files import file_kinds
 
 _LARGEST_PROTOBUF = 2**31 - 1
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import tflite
 
-from taut import file_kinds
 from taut.errors import ModelError, UnsupportedError
+from taut.files import file_kinds
 from taut.frontends.tflite.structure import OperatorDef, Parameters, Subgraph, TensorDef
 from taut.ir.dtypes import I8, SUPPORTED
 

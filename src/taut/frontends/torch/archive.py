@@ -9,8 +9,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from taut import file_kinds, limits
+from taut import limits
 from taut.errors import ModelError, UnsupportedError
+from taut.files import file_kinds
 from taut.frontends.blame import blame
 from taut.frontends.torch.schema import SCHEMA_VERSION, element_type
 

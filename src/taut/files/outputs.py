@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from taut import scratch
 from taut.errors import OptionError
-from taut.scratch import Contents
+from taut.files import scratch
+from taut.files.scratch import Contents
 
 
 class _CheckedFile(io.BufferedWriter):

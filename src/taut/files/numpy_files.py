@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from taut import file_kinds
 from taut.errors import InputError
+from taut.files import file_kinds
 
 
 def read(path: Path) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The system's C compiler, and the shared libraries that it builds from projects."""
+"""The system's C compiler, and the libraries and programs that it builds, which are cached."""
 
 import ctypes
 import os
@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from taut import c_sources, host, scratch, targets
-from taut.emit.project import Project
+from taut import targets
 from taut.errors import BuildError, OptionError
-from taut.runtime import cache, mpi
-from taut.targets import Target, Tool
+from taut.files import cache, scratch
+from taut.targets import Target, Tool, host
 
 _USUAL_COMPILERS = ("cc", "gcc", "clang")
 _HOW_TO_GET_ONE = (
@@ -126,19 +125,6 @@ def build_program(
         return program
 
     return cache.once(name, recall, build)
-
-
-def load_library(project: Project, compiler: Compiler) -> ctypes.CDLL:
-    """The weights stay out of the library, since the process already holds them."""
-    manifest = project.manifest
-    flags = (*manifest.flags, f"-D{manifest.name.upper()}_WEIGHTS_LINKED=0")
-    if manifest.collectives:
-        headers, libraries = mpi.build_flags()
-        compiler = replace(compiler.after(headers), libraries=libraries)
-    variants = targets.resolve(manifest.target).variant_files(manifest.name)
-    caller = {"taut/python_call.c": f"#define OBJECT_BYTES {object.__basicsize__}\n{c_sources.read('python_call.c')}"}
-    sources, others = project.sources | caller, [*variants, *caller]
-    return load_c(sources, f"{manifest.name}.c", flags, compiler, manifest.threads != 1, others)
 
 
 def load_c(

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from taut import host
-from taut.boards import BOARDS, Core
 from taut.errors import OptionError
-from taut.gpus import Gpu
+from taut.targets import host
+from taut.targets.boards import BOARDS, Core
+from taut.targets.gpus import Gpu
 
 
 @dataclass(frozen=True)
