@@ -34,7 +34,7 @@ for name in names:
     groups[name].barrier()
 Group("z").barrier() if RANK else groups["z"].barrier()
 
-report(as_data=error_of(group._claim, "data"))
+report(as_data=error_of(group._channel.claim, "data"))
 group.barrier()
 
 # Half the ranks wait in one domain and half in another.
@@ -61,8 +61,8 @@ else:
     report(late=error_of(group.barrier) or error_of(group.barrier))
 group.barrier(elastic=group.shrink())
 
-Group("mixed")._claim("data" if RANK == 2 else "barriers")
-report(mixed=error_of(Group("mixed")._communicator, None) if RANK == 2 else error_of(Group("mixed").barrier))
+Group("mixed")._channel.claim("data" if RANK == 2 else "barriers")
+report(mixed=error_of(Group("mixed")._channel.communicator, None) if RANK == 2 else error_of(Group("mixed").barrier))
 group.barrier()
 
 if RANK == 1:

@@ -9,7 +9,7 @@ from typing import Any
 
 from taut.cli import report
 from taut.distributed import Elastic, Group, GroupError
-from taut.distributed.group import DATA
+from taut.distributed.channel import DATA
 from taut.distributed.waiting import LONGEST_TIMEOUT_US
 
 _SLOW = 1.25  # times the typical rank's own time
@@ -25,7 +25,7 @@ class Bench:
 
     def __init__(self) -> None:
         self._barriers, self._figures = Group("taut bench: barriers"), Group("taut bench: figures")
-        self._figures._claim(DATA)
+        self._figures._channel.claim(DATA)
         self._elastic: Elastic | None = None
         self._timeout_us: int | None = None  # there is none while ranks compile
 
@@ -75,12 +75,11 @@ class Bench:
         return own, waits
 
     def _gather(self, value: object) -> list[Any]:
-        group = self._figures
-        communicator = group._communicator(self._elastic, self._timeout_us)
+        channel = self._figures._channel
+        communicator = channel.communicator(self._elastic, self._timeout_us)
         records = bytearray(_RECORD_BYTES * communicator.size)
-        with group._translating():
-            request = communicator.Iallgather(json.dumps(value).encode().ljust(_RECORD_BYTES), records)
-        group._wait([request], self._timeout_us)
+        own = json.dumps(value).encode().ljust(_RECORD_BYTES)
+        channel.complete(lambda: communicator.Iallgather(own, records), self._timeout_us)
         return [json.loads(records[start : start + _RECORD_BYTES]) for start in range(0, len(records), _RECORD_BYTES)]
 
 

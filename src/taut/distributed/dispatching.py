@@ -5,18 +5,16 @@ rank, in an order that depends on nothing but its `expert_ids`. That is why the 
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from taut.distributed import placement
+from taut.distributed.channel import Channel
 from taut.distributed.elastic import Elastic
 from taut.distributed.lockstep import Lockstep
 from taut.errors import GroupError, InputError, LimitError
 from taut.runtime.arrays import is_float
-
-if TYPE_CHECKING:
-    from taut.distributed.group import Group
 
 _MOST_ROWS = _LONGEST_ROW = 2**31 - 1  # MPI counts in ints
 
@@ -44,9 +42,9 @@ class Dispatch:
 
 
 def dispatch(
-    group: "Group", x: Any, expert_ids: Any, experts: int, timeout_us: int | None, elastic: Elastic | None
+    channel: Channel, x: Any, expert_ids: Any, experts: int, timeout_us: int | None, elastic: Elastic | None
 ) -> Dispatch:
-    step, terms = Lockstep(group, "dispatch", timeout_us, elastic), ""
+    step, terms = Lockstep(channel, "dispatch", timeout_us, elastic), ""
     with step.checking():
         experts, x = placement.require_count(experts), _rows("x", x)
         expert_ids = _expert_ids(expert_ids, len(x), experts)
@@ -64,16 +62,16 @@ def dispatch(
         arrived = step.all_to_all(x[departures // max(_each(expert_ids.shape), 1)], sent, received)
     wanted = np.tile(held, step.elastic.size).repeat(counts[:, held].reshape(-1))
     arrivals = np.argsort(wanted, kind="stable")
-    route = _Route(group.name, step.elastic, step.serial, expert_ids.shape, departures, arrivals, sent, received)
+    route = _Route(channel.name, step.elastic, step.serial, expert_ids.shape, departures, arrivals, sent, received)
     return Dispatch(arrived[arrivals], wanted[arrivals], route)
 
 
 def combine(
-    group: "Group", results: Any, dispatched: Dispatch, weights: Any, timeout_us: int | None, elastic: Elastic | None
+    channel: Channel, results: Any, dispatched: Dispatch, weights: Any, timeout_us: int | None, elastic: Elastic | None
 ) -> np.ndarray:
-    step, terms = Lockstep(group, "combine", timeout_us, elastic), ""
+    step, terms = Lockstep(channel, "combine", timeout_us, elastic), ""
     with step.checking():
-        route = _open_route(dispatched, group, step.elastic)
+        route = _open_route(dispatched, channel, step.elastic)
         results = _results(results, len(route.arrivals))
         wide = results.dtype if results.itemsize > 4 else np.dtype(np.float32)
         weights = _weights(weights, route.shape).astype(wide)
@@ -90,12 +88,12 @@ def combine(
     return total.astype(results.dtype, copy=False)
 
 
-def _open_route(dispatched: object, group: "Group", elastic: Elastic) -> _Route:
+def _open_route(dispatched: object, channel: Channel, elastic: Elastic) -> _Route:
     if not isinstance(dispatched, Dispatch):
         raise GroupError(f"combine needs what dispatch() returned, not {type(dispatched).__name__}.")
     route = dispatched._route
-    if route.group != group.name:
-        raise GroupError(f"this dispatch was made on group {route.group!r}, so {group.name!r} cannot combine it.")
+    if route.group != channel.name:
+        raise GroupError(f"this dispatch was made on group {route.group!r}, so {channel.name!r} cannot combine it.")
     if route.elastic != elastic:
         raise GroupError(
             f"this dispatch was made among ranks {list(route.elastic.new_to_old)}, and elastic= has "

@@ -4,6 +4,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
+from taut.errors import OptionError
+
 
 @dataclass(frozen=True)
 class Elastic:
@@ -26,3 +28,7 @@ class Elastic:
 def without(removed: Container[int], size: int) -> Elastic:
     places = iter(range(size))
     return Elastic(tuple(-1 if old in removed else next(places) for old in range(size)))
+
+
+def not_elastic(given: object) -> OptionError:
+    return OptionError(f"elastic must be what shrink() returned, not {type(given).__name__}.")

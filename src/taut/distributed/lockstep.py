@@ -3,16 +3,14 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from taut.distributed import waiting
-from taut.distributed.elastic import Elastic
-from taut.errors import GroupError, OptionError, TautError
-
-if TYPE_CHECKING:
-    from taut.distributed.group import Group
+from taut.distributed.channel import Channel
+from taut.distributed.elastic import Elastic, not_elastic
+from taut.errors import GroupError, TautError
 
 # Every call opens with a letter of this one size, so that ranks in different calls still understand each other.
 _LETTER_BYTES = 384
@@ -22,20 +20,20 @@ _REFUSAL = "!"
 class Lockstep:
     """Every rank sees every letter, so all of them raise or none does, and the group stays sound."""
 
-    def __init__(self, group: "Group", call: str, timeout_us: int | None, elastic: Elastic | None) -> None:
-        self._group, self._call, self._started = group, call, time.monotonic()
+    def __init__(self, channel: Channel, call: str, timeout_us: int | None, elastic: Elastic | None) -> None:
+        self._channel, self._call, self._started = channel, call, time.monotonic()
         self._problem: TautError | None = None
         self._timeout_us = None
         with self.checking():
             waiting.seconds_of(timeout_us)
             self._timeout_us = timeout_us
         if not isinstance(elastic, Elastic | None):
-            self._problem = OptionError(f"elastic must be what shrink() returned, not {type(elastic).__name__}.")
-            elastic = group._job.epoch.elastic
-        self._communicator = group._communicator(elastic, self._timeout_us)
-        self.elastic = group._job.epoch.elastic
-        self.rank = self.elastic.old_to_new[group.rank]
-        self.serial = (group._job.epoch.number, group._domain.turn)  # the same on every rank
+            self._problem = not_elastic(elastic)
+            elastic = channel.job.epoch.elastic
+        self._communicator = channel.communicator(elastic, self._timeout_us)
+        self.elastic = channel.job.epoch.elastic
+        self.rank = self.elastic.old_to_new[channel.job.rank]
+        self.serial = (channel.job.epoch.number, channel.domain.turn)  # the same on every rank
 
     @contextlib.contextmanager
     def checking(self) -> Iterator[None]:
@@ -55,13 +53,13 @@ class Lockstep:
         if (letters == letters[0]).all():
             return
         texts = [letter.tobytes().decode(errors="replace").rstrip() for letter in letters]
-        said, name = dict(zip(self.elastic.new_to_old, texts, strict=True)), self._group.name
+        said, name = dict(zip(self.elastic.new_to_old, texts, strict=True)), self._channel.name
         for rank, other in said.items():
             if other.startswith(_REFUSAL):
                 raise GroupError(f"rank {rank} of group {name!r} gave bad input to {other.removeprefix(_REFUSAL)}")
         rank, other = next((rank, other) for rank, other in said.items() if other != text)
         raise GroupError(
-            f"the ranks of group {name!r} must make the same call, but rank {self._group.rank} is in {text}, "
+            f"the ranks of group {name!r} must make the same call, but rank {self._channel.job.rank} is in {text}, "
             f"and rank {rank} is in {other}."
         )
 
@@ -74,7 +72,7 @@ class Lockstep:
         """`rows` is dense and in the order of its receivers. `sent` and `received` count rows for each rank."""
         arrived = np.empty((received.sum(), rows.shape[1]), rows.dtype)
         # Counted in rows, since MPI's counts are ints, which bytes would outgrow.
-        row = self._group._job.mpi.BYTE.Create_contiguous(rows.shape[1] * rows.itemsize).Commit()
+        row = self._channel.job.mpi.BYTE.Create_contiguous(rows.shape[1] * rows.itemsize).Commit()
         sides = [[array.view(np.uint8), counts.tolist(), row] for array, counts in ((rows, sent), (arrived, received))]
         try:
             self._complete(lambda: self._communicator.Ialltoallv(*sides))
@@ -90,10 +88,8 @@ class Lockstep:
         except TautError:
             raise
         except BaseException:
-            self._group._abandon()
+            self._channel.abandon()
             raise
 
     def _complete(self, start: Callable[[], Any]) -> None:
-        with self._group._translating():
-            request = start()
-        self._group._wait([request], self._timeout_us, self._started)
+        self._channel.complete(start, self._timeout_us, self._started)

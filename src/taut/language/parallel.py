@@ -12,7 +12,7 @@ import numpy as np
 
 from taut import ir
 from taut.distributed import Elastic, Group, compiled
-from taut.distributed.group import DATA
+from taut.distributed.channel import DATA
 from taut.errors import OptionError, RankFailure
 from taut.frontends.hub import Decoder
 from taut.model import ClosedModel, Memory
@@ -84,21 +84,17 @@ class Parallel(ABC):
         self._barrier(None, self._elastic)
 
     def _barrier(self, timeout_us: int | None, elastic: Elastic | None) -> None:
-        communicator = self.group._communicator(elastic, timeout_us)
-        with self.group._translating():
-            request = communicator.Ibarrier()
-        self.group._wait([request], timeout_us)
+        channel = self.group._channel
+        channel.complete(channel.communicator(elastic, timeout_us).Ibarrier, timeout_us)
 
     def first_ranks(self, value: Any, timeout_us: int | None, elastic: Elastic | None, patient: bool = False) -> Any:
         """The first rank's `value`, which JSON must be able to hold. A `patient` wait has no timeout."""
         timeout_us = None if patient else timeout_us or self._timeout_us
-        started = time.monotonic()
-        communicator = self.group._communicator(elastic or self._elastic, timeout_us)
+        channel, started = self.group._channel, time.monotonic()
+        communicator = channel.communicator(elastic or self._elastic, timeout_us)
 
         def broadcast(buffer: np.ndarray) -> np.ndarray:
-            with self.group._translating():
-                request = communicator.Ibcast(buffer, 0)
-            self.group._wait([request], timeout_us, started)
+            channel.complete(lambda: communicator.Ibcast(buffer, 0), timeout_us, started)
             return buffer
 
         own = np.frombuffer(json.dumps(value).encode(), np.uint8)
