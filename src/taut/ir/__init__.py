@@ -2,7 +2,7 @@
 
 from taut.ir.build import constant, layer, parameter, recording, sizes
 from taut.ir.checks import measure, normal_axis, require_at_most, same_size
-from taut.ir.collectives import all_gather, barrier, collectives_in, merge, require_same, share_out
+from taut.ir.collectives import all_gather, barrier, merge, require_same, share_out
 from taut.ir.control import branch, loop
 from taut.ir.dims import Dim, Shape
 from taut.ir.elementwise import apply, bitcast, broadcast_shapes, cast, where

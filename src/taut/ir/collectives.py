@@ -2,8 +2,7 @@
 
 from taut.ir.build import add_node
 from taut.ir.dtypes import F32, I32
-from taut.ir.graph import Graph, Value
-from taut.ir.rewrite import COLLECTIVES
+from taut.ir.graph import Value
 
 
 def barrier(*values: Value) -> None:
@@ -35,8 +34,3 @@ def merge(x: Value) -> Value:
     """For a float32 `x` whose every element is +0 on all ranks but one: those ranks' elements, bit for bit."""
     assert x.dtype == F32
     return add_node("merge", [x], [(x.dtype, x.shape)], {}, effect=True).output
-
-
-def collectives_in(graph: Graph) -> tuple[str, ...]:
-    """The kinds that it has, at any depth."""
-    return tuple(sorted({node.op for node in graph.walk() if node.op in COLLECTIVES}))
