@@ -25,11 +25,6 @@ def export(folder, model, **options):
     return folder
 
 
-def launch(folder, size, *program):
-    with ranks.started(ranks.launch_command(size, *program), cwd=folder) as process:
-        return ranks.finish(process)
-
-
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = export(tmp_path_factory.mktemp("c"), barrier_models.layers(), state={"next_total": "total"})
@@ -40,7 +35,7 @@ def built(tmp_path_factory):
 def test_survivors_of_a_timeout_and_two_kills_carry_on_with_the_same_library(built):
     source = Path(__file__).parent / "programs" / "survivor.c"
     shell(MPICC, *shlex.split(STRICT), "-I.", source, "liblayers.a", "-fopenmp", "-lm", "-o", "survivor", cwd=built)
-    assert launch(built, 4, "./survivor").stdout.count("before_mpi 12 0\n") == 4
+    assert ranks.launch(4, "./survivor", cwd=built).stdout.count("before_mpi 12 0\n") == 4
     results = [[*map(str.split, (built / f"{rank}.results").read_text().splitlines())] for rank in range(4)]
     for lines in results[:3]:
         assert lines.pop(1) == ["late", "10", "0"] and float(lines.pop(1)[1]) >= 0.05
@@ -53,7 +48,7 @@ def test_survivors_of_a_timeout_and_two_kills_carry_on_with_the_same_library(bui
 
 
 def test_the_example_writes_a_file_for_each_rank(built):
-    assert launch(built, 2, "./example", "--timeout-us", 60_000_000, "x.raw", "y%r.raw").code == 0
+    assert ranks.launch(2, "./example", "--timeout-us", 60_000_000, "x.raw", "y%r.raw", cwd=built).code == 0
     for rank in range(2):
         found = np.fromfile(built / f"y{rank}.raw", np.float32).reshape(X.shape)
         np.testing.assert_allclose(found, barrier_models.layers_result(1), atol=1e-4)

@@ -5,16 +5,11 @@ import os
 import signal
 
 import pytest
-from support.ranks import finish, launch_command, pid_of_rank, run_ranks, started, wait_until
+from support.ranks import finish, launch, launch_command, pid_of_rank, run_ranks, started, wait_until
 
 from taut.distributed import notes
 from taut.distributed.outcome import Outcome
 from taut.runtime import threads
-
-
-def run(*words, **keywords):
-    with started(launch_command(*words), **keywords) as process:
-        return finish(process)
 
 
 def test_arguments_arrive_as_typed_and_the_cores_are_shared_out(tmp_path, monkeypatch):
@@ -27,20 +22,20 @@ def test_arguments_arrive_as_typed_and_the_cores_are_shared_out(tmp_path, monkey
         "os.write(2, b'taut-')\n"
     )
     arguments = ["-n", "3", ":", "--mca", "a b", "$HOME", "", "é", "--help"]
-    job = run(2, script, *arguments)
+    job = launch(2, script, *arguments)
     expected = [arguments, str(max(threads.team_size(None) // 2, 1)), len(os.sched_getaffinity(0))]
     assert job.stdout == 2 * f"{json.dumps(expected)}\n"
     assert (job.code, job.stderr) == (0, "taut-taut-")
 
 
 def test_output_without_a_last_newline_stays_on_its_stream():
-    job = run(1, "sh", "-c", "printf err >&2; seq 20000; printf out")
+    job = launch(1, "sh", "-c", "printf err >&2; seq 20000; printf out")
     assert (job.stdout, job.stderr) == ("".join(f"{line}\n" for line in range(1, 20001)) + "out", "err")
 
 
 @pytest.mark.parametrize(("command", "code"), [("exit 3", 3), ("kill -SEGV $$", 128 + signal.SIGSEGV)])
 def test_a_program_that_fails_on_one_rank_fails_the_job(command, code):
-    assert run(2, "sh", "-c", f"[ $OMPI_COMM_WORLD_RANK = 0 ] || {command}").code == code
+    assert launch(2, "sh", "-c", f"[ $OMPI_COMM_WORLD_RANK = 0 ] || {command}").code == code
 
 
 def test_an_uncaught_exception_fails_the_job_and_releases_the_others():
@@ -79,7 +74,7 @@ def test_no_rank_outlives_the_launcher(number):
     [(["no-such-program"], "cannot start no-such-program"), (["--hostfile", "absent", "true"], "hostfile absent")],
 )
 def test_bad_input_is_named(words, message):
-    job = run(2, *words)
+    job = launch(2, *words)
     assert job.code == 2
     assert message in job.stderr
 

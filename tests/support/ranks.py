@@ -83,6 +83,11 @@ def finish(process, folder=None, guard=GUARD_SECONDS):
     return Finished(process.returncode, stdout, stderr, _results(folder))
 
 
+def launch(size, *program, **keywords):
+    with started(launch_command(size, *program), **keywords) as process:
+        return finish(process)
+
+
 def run_ranks(size, script, *arguments, code=0, starter=None, guard=GUARD_SECONDS, env=None):
     """Runs PRELUDE and `script` under `taut launch`, or after the words of `starter`. `code=None` takes any."""
     with tempfile.TemporaryDirectory(prefix="ranks-") as folder:
