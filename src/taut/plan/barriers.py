@@ -54,6 +54,11 @@ def _place(steps: Sequence[Step], pending: list[_Touch]) -> None:
             _place(body, list(pending))
 
 
+def can_overlap(earlier: Step, later: Step) -> bool:
+    """Whether any threads may run both at once. Buffers must have their positions."""
+    return not any(_clash(a._replace(shared=True), b) for a in _touches([earlier]) for b in _touches([later]))
+
+
 def _touches(steps: Sequence[Step]) -> Iterator[_Touch]:
     for step in steps:
         overwrites = isinstance(step, Kernel) and step.overwrites
