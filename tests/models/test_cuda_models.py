@@ -27,9 +27,7 @@ def assert_close(actual, expected, math):
         usually=[("mnist_8", "fp16"), ("dtln_1", None)],
     ),
 )
-def test_models_agree_with_the_processor(name, math, device, request):
-    if (name, math) == ("yunet_n_dynamic", "fp16"):
-        request.applymarker(pytest.mark.xfail(reason="it is off by 1.05e-2; see docs/cuda.md", raises=AssertionError))
+def test_models_agree_with_the_processor(name, math, device):
     entry, rng = zoo.MODELS[name], np.random.default_rng(0)
     calls = [entry.sample(rng) for _ in range(3 if entry.state else 1)]
     options = {"shapes": {key: array.shape for key, array in calls[0].items()}, "state": entry.state}

@@ -32,7 +32,8 @@ def store_in_halves(machine: Machine, steps: list[Step]) -> None:
 
 
 def _factors(step: Step) -> Sequence[Access]:
-    if isinstance(step, Tiled):
+    # A depthwise filter meets no tensor core. It also often takes differences of neighbours, which magnifies rounding.
+    if isinstance(step, Tiled) and step.function != "depthwise":
         return step.sources[: 1 if step.packed else 2]
     return step.sources[:3] if isinstance(step, Attention) else ()
 
