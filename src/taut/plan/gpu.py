@@ -32,6 +32,7 @@ _LONGEST_SORT = 1 << 16  # its work grows with the square
 def fit_to_gpu(machine: Machine, steps: list[Step]) -> None:
     assert machine.target.gpu
     _refuse_the_uncovered(steps)
+    _drop_repeated_checks(steps, set())
     if machine.target.gpu.fp16:
         store_in_halves(machine, steps)
     for step in flatten(steps):
@@ -50,6 +51,20 @@ def measured_symbols(steps: list[Step]) -> list[Symbol]:
 
 def depends_on(sizes: Iterable[Dim], symbols: Collection[Symbol]) -> bool:
     return any(symbol in symbols for symbol in dims.symbols(*sizes))
+
+
+def _drop_repeated_checks(steps: list[Step], passed: set[Dim]) -> None:
+    """Each is a launch, and a decoder asks twice a layer whether its cache has room."""
+    kept = []
+    for step in steps:
+        for body in step.bodies:
+            _drop_repeated_checks(body, set(passed))
+        if isinstance(step, Require):
+            if step.non_negative in passed:
+                continue
+            passed.add(step.non_negative)
+        kept.append(step)
+    steps[:] = kept
 
 
 def _refuse_the_uncovered(steps: list[Step]) -> None:

@@ -1,14 +1,19 @@
 """How the threads of a GPU divide a nest of loops. It goes by shape alone, so the order of a sum never varies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from taut.ir import dims
-from taut.plan.steps import Loops
+from taut.plan.barriers import can_overlap
+from taut.plan.steps import Loops, Step
 from taut.plan.terms import walk
 
 BLOCK = 256  # threads, as in csrc/cuda/loops.cuh
 WARP = 32
 _BUSY = 1 << 16  # threads that fill a large GPU
+_SMALL = 1 << 20  # elements. With more, a launch is little beside the work
+_MOST_TOGETHER = 8
+_MOST_READS = 16  # by each of those, which keeps their pointers within a kernel's 4 KB of parameters
 
 
 @dataclass(frozen=True)
@@ -40,3 +45,22 @@ def choose_teams(step: Loops) -> Teams:
             break
         lanes *= 2
     return Teams(kept, lanes, WARP if across and lanes > 1 else 1)
+
+
+def group_launches(steps: Sequence[Step]) -> list[list[Step]]:
+    """Small nests that can run at once, such as the borders of a padded image, share a launch."""
+    groups: list[list[Step]] = []
+    for step in steps:
+        last = groups[-1] if groups else []
+        has_room = 0 < len(last) < _MOST_TOGETHER and _is_small_nest(last[0]) and _is_small_nest(step)
+        if has_room and all(can_overlap(earlier, step) for earlier in last):
+            last.append(step)
+        else:
+            groups.append([step])
+    return groups
+
+
+def _is_small_nest(step: Step) -> bool:
+    if not isinstance(step, Loops):
+        return False
+    return dims.upper(dims.product(step.out.shape)) <= _SMALL and len(step.operands) <= _MOST_READS

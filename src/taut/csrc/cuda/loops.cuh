@@ -76,16 +76,36 @@ struct Team {
     }
 };
 
+// A step, and the blocks that its teams fill.
 template <class Step>
-__global__ void __launch_bounds__(LOOP_THREADS) run_rows(Step step) {
-    if (step.begin()) step.run();
-}
+struct Nest {
+    Step step;
+    ptrdiff_t blocks;
+
+    TAUT_DEVICE void run() {
+        if (ptrdiff_t(blockIdx.x) < blocks && step.begin()) step.run();
+    }
+};
 
 template <class Team, class Step>
-cudaError_t for_rows(const Step &step, ptrdiff_t rows, const Queue &queue) {
-    const ptrdiff_t blocks = taut_ceil_div(taut_max(rows, 0), Team::ROWS);
+Nest<Step> over_rows(const Step &step, ptrdiff_t rows) {
+    return {step, taut_ceil_div(taut_max(rows, 0), Team::ROWS)};
+}
+
+// The grid is blocks by nests.
+template <class... Nests>
+__global__ void __launch_bounds__(LOOP_THREADS) run_nests(Nests... nests) {
+    unsigned number = 0;
+    ((blockIdx.y == number++ ? nests.run() : void()), ...);
+}
+
+// One launch for them all, so none may depend on another.
+template <class... Nests>
+cudaError_t run_together(const Queue &queue, const Nests &...nests) {
+    ptrdiff_t blocks = 0;
+    ((blocks = taut_max(blocks, nests.blocks)), ...);
     if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-    return launch(run_rows<Step>, dim3(unsigned(blocks)), LOOP_THREADS, queue.stream, step);
+    return launch(run_nests<Nests...>, dim3(unsigned(blocks), sizeof...(Nests)), LOOP_THREADS, queue.stream, nests...);
 }
 
 // NaN counts as the largest.

@@ -20,6 +20,7 @@ from taut.ir.checks import without_serials
 from taut.ir.dims import Symbol
 from taut.plan.access import Access
 from taut.plan.gpu import depends_on, measured_symbols
+from taut.plan.gpu_loops import group_launches
 from taut.plan.planner import Plan
 from taut.plan.steps import (
     Argsort,
@@ -92,9 +93,12 @@ class _CudaEmitter(Emitter):
         return "\n\n".join(parts)
 
     def enqueue(self, steps: Sequence[Step], block: Block) -> None:
-        for step in steps:
+        for group in group_launches(steps):
+            step = group[0]
             struct = self.new_struct(step)
             match step:
+                case Loops() | Argsort():
+                    self.launch_together(group, block)
                 case Kernel():
                     _write_kernel(struct, step)
                     self.launch(struct, block, title(step), step.layers, step.summary)
@@ -157,6 +161,19 @@ class _CudaEmitter(Emitter):
         self.launch(struct, block, verb, step.layers, summary)
 
     def launch(self, struct: StepStruct, block: Block, name: str, layers: Sequence[str], summary: str) -> None:
+        block.add(f"TAUT_TRY({self.define(struct, name, layers, summary)});  // {_spell(layers)}")
+
+    def launch_together(self, steps: Sequence[Step], block: Block) -> None:
+        start = "TAUT_TRY(taut::run_together(queue, "
+        for step in steps:
+            assert isinstance(step, Kernel)
+            _write_kernel(struct := self.new_struct(step), step)
+            nest = self.define(struct, title(step), step.layers, step.summary, is_nest=True)
+            block.add(f"{start}{nest}{'));' if step is steps[-1] else ','}  // {_spell(step.layers)}")
+            start = " " * len(start)
+
+    def define(self, struct: StepStruct, name: str, layers: Sequence[str], summary: str, is_nest: bool = False) -> str:
+        """Gives the call that launches the step, or that makes its taut::Nest."""
         arguments = self.pointer_arguments(struct)
         used = [*struct.body.lines, *struct.updates]
         self.may_fail |= any(mentions(used, f"taut::{check}") for check in ("checked", "stop", "measure"))
@@ -188,12 +205,15 @@ class _CudaEmitter(Emitter):
             *_method("TAUT_DEVICE bool begin()", [*begin, "return true;"]),
             *struct.body.lines,
         ]
+        parameters, passed = [*(given | pointers).values()], [*numbers.values(), *arguments]
+        if not is_nest:
+            parameters, passed = ["const taut::Queue &queue", *parameters], ["queue", *passed]
         definition = "\n".join(
             [
                 f"struct Step_{SELF}{f' : {struct.base[0]}' if struct.base else ''} {{",
                 *(f"    {line}" for line in members),
                 "};",
-                f"cudaError_t step_{SELF}({', '.join(['const taut::Queue &queue', *(given | pointers).values()])}) {{",
+                f"{'auto' if is_nest else 'cudaError_t'} step_{SELF}({', '.join(parameters)}) {{",
                 f"    Step_{SELF} step = {{{', '.join([*initial, *fields])}}};",
                 *(f"    {line}" for line in (struct.base[1] if struct.base else ())),
                 f"    return {struct.launch};",
@@ -201,13 +221,11 @@ class _CudaEmitter(Emitter):
             ]
         )
         self.headers |= struct.headers
-        comment = text.comment(", ".join(filter(None, layers)))
         if definition not in self.functions:
             self.functions[definition] = self.names.unique(name)
             named = definition.replace(SELF, self.functions[definition])
-            self.definitions.append(f"// {comment}\n// {text.comment(summary)}\n{named}")
-        call = f"step_{self.functions[definition]}({', '.join(['queue', *numbers.values(), *arguments])})"
-        block.add(f"TAUT_TRY({call});  // {comment}")
+            self.definitions.append(f"// {_spell(layers)}\n// {text.comment(summary)}\n{named}")
+        return f"step_{self.functions[definition]}({', '.join(passed)})"
 
     def pointer_arguments(self, struct: StepStruct) -> list[str]:
         """The device adds the part of an offset that only it knows."""
@@ -239,6 +257,10 @@ def _split_offset(access: Access) -> tuple[Access, Dim]:
     assert isinstance(access.offset, dims.Expr)
     constant = max(sum(scale for monomial, scale in access.offset.terms if not monomial), 0)
     return replace(access, offset=constant), access.offset - constant
+
+
+def _spell(layers: Sequence[str]) -> str:
+    return text.comment(", ".join(filter(None, layers)))
 
 
 def _method(signature: str, lines: Sequence[str]) -> list[str]:

@@ -35,7 +35,7 @@ def _each_row(struct: StepStruct, teams: Teams, shape: Sequence[Dim]) -> Iterato
     sizes = {axis: shape[axis] for axis in teams.spread}
     rows = dims.product(sizes.values())
     team = f"taut::Team<{teams.lanes}, {teams.apart}, {'unsigned' if struct.is_small else 'size_t'}>"
-    struct.launch = f"taut::for_rows<{team}>(step, {struct.bound(rows)}, queue)"
+    struct.launch = f"taut::over_rows<{team}>(step, {struct.bound(rows)})"
     with struct.method("TAUT_DEVICE void run()", *teams.spread) as block:
         yield block
         struct.unravel(block, "team.row", sizes)

@@ -21,7 +21,7 @@ class StepStruct(Function):
     def __init__(self, step: Step, target: Target, symbols: Mapping[Symbol, str], measured: Collection[Symbol]) -> None:
         super().__init__(step, target, symbols)
         self.measured = measured
-        self.launch = ""  # the call, over `step` and `queue`
+        self.launch = ""  # the call, over `step` and `queue`. For loops it makes a taut::Nest, of `step` alone
         self.base: tuple[str, list[str]] | None = None  # a struct that holds its pointers, and the lines that fill it
         self.numbers: dict[str, str] = {}  # other fields, and what `forward` passes for them
         self.updates: list[str] = []  # what begin() does once it has the measured sizes
