@@ -1,6 +1,7 @@
 """Tensors that lie on a GPU, read through DLPack. The structs are those of dlpack.h."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p, py_object
 from dataclasses import dataclass
@@ -72,4 +73,4 @@ def borrow(given: Any, stream: int | None, what: str) -> DeviceTensor:
 
 
 def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
