@@ -56,7 +56,7 @@ def edit_manifest(**changes):
     [
         ("lookup_weights.bin", lambda data: data[:70] + b"\x55" + data[71:], "fail their checksum"),
         ("lookup_weights.bin", lambda data: data[:-1], "has 127 bytes, not 128"),
-        ("lookup_weights.bin", lambda data: data[:8] + b"\x02" + data[9:], "have format 2"),
+        ("lookup_weights.bin", lambda data: data[:8] + b"\x02" + data[9:], "has format 2"),
         ("lookup_weights.bin", None, "cannot read the weights"),
         ("taut/team.h", None, "not a whole export"),
         ("taut.json", None, "not a whole export"),

@@ -16,16 +16,16 @@ from taut import c_sources
 from taut.accelerator.calibration import as_array
 from taut.accelerator.host import Port
 from taut.accelerator.lowering import lower
-from taut.emit import naming
 from taut.emit.manifest import Tensor
+from taut.emit.project import LIMBS_FILE, exported_files, tflite_files
 from taut.errors import InputError, ModelError, OptionError, UnsupportedError
 from taut.files import cache
 from taut.files.outputs import export
+from taut.files.versions import require_format
 from taut.ir import Module
 from taut.model import Memory, Model
 from taut.runtime.threads import team_size
 
-DESCRIPTION = "limbs.json"
 FORMAT = 1
 
 
@@ -93,8 +93,8 @@ class TfliteModel(Model):
             raise OptionError("a self-test is C, and target 'tflite-int8' exports a .tflite file. Use `taut verify`.")
         path, host = Path(folder), c_sources.read("limbs/host.h")
         texts = (_header(self._description), host, json.dumps({"format": FORMAT, **asdict(self._description)}))
-        contents = dict(zip(_file_names(self._description.name), (self.tflite, *map(str.encode, texts)), strict=True))
-        export(path, contents, _exported_files(path))
+        contents = dict(zip(tflite_files(self._description.name), (self.tflite, *map(str.encode, texts)), strict=True))
+        export(path, contents, exported_files(path))
 
     def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
         from ai_edge_litert.interpreter import Interpreter
@@ -146,9 +146,8 @@ def build(module: Module, samples: Sequence[np.ndarray], count: int, name: str, 
 def load(folder: Path, threads: int | None) -> TfliteModel:
     _require_litert()
     try:
-        fields = json.loads((folder / DESCRIPTION).read_bytes())
-        if (version := fields.pop("format")) != FORMAT:
-            raise ValueError(f"it has format {version}, and this taut reads {FORMAT}")
+        fields = json.loads((folder / LIMBS_FILE).read_bytes())
+        require_format(folder / LIMBS_FILE, fields.pop("format"), FORMAT)
         for side in ("inputs", "outputs"):
             fields[side] = [*map(_parse_port, fields[side])]
         description = Description(**fields)
@@ -163,17 +162,6 @@ def load(folder: Path, threads: int | None) -> TfliteModel:
 def _parse_port(fields: dict[str, Any]) -> Port:
     fields.update((key, tuple(fields[key])) for key in ("shape", "image", "zeros"))
     return Port(**fields)
-
-
-def _file_names(name: str) -> tuple[str, ...]:
-    return f"{name}.tflite", f"{name}_limbs.h", "taut_host.h", DESCRIPTION
-
-
-def _exported_files(folder: Path) -> tuple[str, ...]:
-    try:
-        return _file_names(naming.check(json.loads((folder / DESCRIPTION).read_bytes())["name"]))
-    except (OSError, ValueError, TypeError, KeyError):
-        return ()
 
 
 def _require_litert() -> None:

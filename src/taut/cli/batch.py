@@ -19,11 +19,13 @@ from taut.distributed.notes import Note
 from taut.distributed.shares import Shares
 from taut.errors import InputError, OptionError
 from taut.files import cache, outputs
+from taut.files.versions import require_format
 from taut.origin import Origin
 
 _FAILURES_SHOWN = 5
 # Each output ends with a zip comment that names the model and the input that it came from.
-_STAMP = re.compile(rb"taut 1 model (\w{32}) input (\w{32})\Z")
+_FORMAT = 1
+_STAMP = re.compile(rb"taut (\d+) (?:model (\w{32}) input (\w{32})|[ -~]*)\Z")
 _STAMP_BYTES = 128
 _WITHOUT_EFFECT_ON_RESULTS = {"threads", "cc", "name", "compress", "max_ram", "max_flash"}
 
@@ -44,7 +46,7 @@ def run(model: Path, options: Keywords, sources: Path, folder: Path, as_json: bo
     with progress.counting("Running") as show:
         for name in shares.take(list(files)):
             try:
-                stamp = f"taut 1 model {model_digest} input {_digest_input(files[name])}"
+                stamp = f"taut {_FORMAT} model {model_digest} input {_digest_input(files[name])}"
                 compiled.reset()  # so that a result does not depend on which rank had which input
                 inputs = tensor_files.gather([str(files[name].absolute())], ports)
                 if library.place()[1] > 1 and compiled._has_collectives(inputs):
@@ -83,7 +85,7 @@ def _list_inputs(sources: Path, folder: Path) -> dict[str, Path]:
 def _digest_model(model: Path, options: Keywords) -> str:
     if model.is_dir():  # its description holds the checksum of its weights
         content: object = [
-            cache.file_digest(path) for path in sorted(model.iterdir()) if path.suffix in (".json", ".c")
+            cache.file_digest(path) for path in sorted(model.iterdir()) if path.suffix in (".json", ".c", ".cu")
         ]
     else:
         content = Origin(model).identity[1:]  # type: ignore[index]
@@ -109,9 +111,10 @@ def _is_up_to_date(output: Path, source: Path, model_digest: str) -> bool:
             file.seek(max(facts.st_size - _STAMP_BYTES, 0))
             if not (stamp := _STAMP.search(file.read())):
                 return zipfile.is_zipfile(file)  # someone else's is left alone, and one that was cut short is not
-        if stamp[1].decode() != model_digest:
+        require_format(output, int(stamp[1]), _FORMAT)
+        if stamp[2] != model_digest.encode():
             return False
-        return source.stat().st_ctime_ns < facts.st_mtime_ns or stamp[2].decode() == cache.file_digest(source)
+        return source.stat().st_ctime_ns < facts.st_mtime_ns or stamp[3].decode() == cache.file_digest(source)
     except OSError:
         return False
 

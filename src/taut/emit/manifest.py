@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from taut.errors import ModelError
+from taut.files.versions import require_format
 
 FILE_NAME = "taut.json"
 FORMAT = 1  # also covers the layout of the structs in NAME.h, which the runtime mirrors
@@ -63,8 +64,7 @@ class Manifest:
 def parse(text: str | bytes, place: object) -> Manifest:
     try:
         fields = json.loads(text)
-        if (found := fields.pop("format")) != FORMAT:
-            raise ModelError(f"{place} has format {found}, and this taut reads format {FORMAT}. Export it again.")
+        require_format(place, fields.pop("format"), FORMAT)
         fields |= {key: tuple(map(parse_tensor, fields[key])) for key in ("inputs", "outputs")}
         fields |= {key: tuple(fields[key]) for key in ("features", "flags", "sources")}
         fields["collectives"] = tuple(map(str, fields.get("collectives", ())))

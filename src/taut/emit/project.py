@@ -1,13 +1,17 @@
 """An exported project, in memory and as a folder."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from taut.emit import weights_file
+from taut.emit import naming, weights_file
 from taut.emit.manifest import FILE_NAME, Manifest, parse
 from taut.emit.weights_file import Weights
 from taut.errors import ModelError
 from taut.files import outputs
+
+LIMBS_FILE = "limbs.json"  # in the place of the manifest, for target "tflite-int8"
 
 
 @dataclass(frozen=True)
@@ -40,12 +44,19 @@ def read(folder: Path) -> Project:
 
 def write(project: Project, folder: Path) -> None:
     """Replaces an earlier export in `folder`, and touches no other file. Nothing moves until all is written."""
-    outputs.export(folder, project.contents(), _exported_files(folder))
+    outputs.export(folder, project.contents(), exported_files(folder))
 
 
-def _exported_files(folder: Path) -> set[str]:
-    try:
+def exported_files(folder: Path) -> set[str]:
+    """Those of an earlier export of either kind. Left beside a new one, it might be the one that is loaded."""
+    files: set[str] = set()
+    with suppress(OSError, ModelError):
         manifest = parse((folder / FILE_NAME).read_bytes(), folder / FILE_NAME)
-    except (OSError, ModelError):
-        return set()
-    return {*manifest.sources, manifest.weights_file, FILE_NAME}
+        files |= {*manifest.sources, manifest.weights_file, FILE_NAME}
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        files |= {*tflite_files(naming.check(json.loads((folder / LIMBS_FILE).read_bytes())["name"]))}
+    return files
+
+
+def tflite_files(name: str) -> tuple[str, ...]:
+    return f"{name}.tflite", f"{name}_limbs.h", "taut_host.h", LIMBS_FILE

@@ -10,6 +10,7 @@ import xxhash
 
 from taut.errors import ModelError
 from taut.files import file_kinds
+from taut.files.versions import require_format
 from taut.memory import ALIGNMENT, allocate, map_file
 
 MAGIC = b"TAUTWGTS"
@@ -60,8 +61,8 @@ def read(path: Path, size: int, checksum: int, mapped: bool = False) -> Weights:
         raise refuse(f"cannot read the weights ({error.strerror})") from None
     weights = Weights(image, checksum)
     magic, version, _, _ = _FIELDS.unpack_from(weights.image.data)
-    if magic == MAGIC and version != VERSION:
-        raise refuse(f"the weights have format {version}, and this taut reads format {VERSION}")
+    if magic == MAGIC:
+        require_format(path, version, VERSION)
     header = weights.identity.ljust(HEADER_BYTES, b"\0")
     if weights.image[:HEADER_BYTES].tobytes() != header or found_checksum != checksum:
         raise refuse("the weights fail their checksum, so they are damaged or another model's")

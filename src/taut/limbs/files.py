@@ -10,6 +10,7 @@ import numpy as np
 from taut.errors import InputError, OptionError
 from taut.files import file_kinds, numpy_files
 from taut.files.outputs import replacing
+from taut.files.versions import require_format
 from taut.limbs import wav
 from taut.limbs.planes import Limbs, merge, split, split_bytes
 
@@ -49,7 +50,7 @@ def merge_file(source: Path, output: Path) -> np.ndarray:
         raise OptionError(f"cannot write {output}: the name must end in .npy or .wav.")
     stored = numpy_files.read(source)
     with _reading(source):
-        _require_ours(stored)
+        _require_ours(source, stored)
         limbs = Limbs(stored["planes"], str(stored["dtype"]), stored["exponent"], bool(stored["raw"]))
         merged = merge(limbs)
         sound = _as_wav(merged, stored) if suffix == ".wav" else None
@@ -61,11 +62,10 @@ def merge_file(source: Path, output: Path) -> np.ndarray:
     return merged
 
 
-def _require_ours(stored: dict[str, np.ndarray]) -> None:
+def _require_ours(source: Path, stored: dict[str, np.ndarray]) -> None:
+    require_format(source, stored.get("format", FORMAT), FORMAT)  # first, since a later format may have other arrays
     if not {"format", "planes", "dtype", "exponent", "raw"} <= set(stored):
         raise InputError("`taut limbs split` did not write it")
-    if stored["format"] != FORMAT:
-        raise InputError(f"it has format {stored['format']}, and this taut reads {FORMAT}. Upgrade taut")
 
 
 def _as_wav(samples: np.ndarray, stored: dict[str, np.ndarray]) -> bytes:

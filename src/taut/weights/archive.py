@@ -19,6 +19,7 @@ import xxhash
 
 from taut.errors import ModelError, UnsupportedError
 from taut.files import file_kinds
+from taut.files.versions import require_format
 from taut.memory import allocate
 from taut.weights import decoder
 from taut.weights.safetensors_layout import DTYPES, Place
@@ -117,8 +118,7 @@ class Archive(Mapping[str, np.ndarray]):
                     raise ModelError(f"{self.path} is {file_kinds.mistaken(self.path, wanted) or f'not {wanted}.'}")
                 if size < START.size + TRAILER.size:
                     raise self._damaged("it is truncated")
-                if version != VERSION:
-                    raise ModelError(f"{self.path} has format {version}, and this taut reads {VERSION}. Upgrade taut.")
+                require_format(self.path, version, VERSION)
                 file.seek(size - TRAILER.size)
                 length, checksum = TRAILER.unpack(file.read())
                 if (end := size - TRAILER.size - length) < START.size:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from taut.errors import ModelError
+from taut.files.versions import require_format
 from taut.ir.dtypes import BF16, U8
 from taut.memory import allocate
 from taut.weights import native
@@ -21,8 +22,7 @@ def check(blob: np.ndarray, place: object) -> Encoded:
     if blob.size < HEADER.size:
         raise damaged("it ends inside its info")
     _, version, dtype, stored, bits, masks, k, n, *_, index_bytes, data_bytes, _ = HEADER.unpack_from(blob.data)
-    if version != VERSION:
-        raise ModelError(f"{place} has format {version}, and this taut reads format {VERSION}. Upgrade taut.")
+    require_format(place, version, VERSION)
     if not native.codec().taut_check_info(blob.ctypes):
         raise damaged("its info contradicts itself")
     if blob.size != (size := HEADER.size + index_bytes + data_bytes):
