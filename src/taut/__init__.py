@@ -8,7 +8,7 @@ from taut.errors import TautError
 from taut.runtime import threads as _threads  # from here on, a fork is noticed
 
 if TYPE_CHECKING:
-    from taut import distributed, limbs
+    from taut import backend, distributed, errors, limbs
     from taut.api import compile, load
     from taut.language.model import LanguageModel
     from taut.matrix.product import matmul, scale_to_uint64
@@ -21,9 +21,11 @@ __all__ = [
     "Matrix",
     "Model",
     "TautError",
+    "backend",
     "compile",
     "compress",
     "distributed",
+    "errors",
     "limbs",
     "load",
     "load_matrix",
@@ -33,7 +35,7 @@ __all__ = [
 ]
 
 # Each is imported on first use, so that `import taut` loads nothing heavy.
-_PACKAGES = ("distributed", "limbs")
+_PACKAGES = ("backend", "distributed", "errors", "limbs")
 _HOMES = {
     "LanguageModel": "language.model",
     "Model": "model",
@@ -57,4 +59,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES, *_PACKAGES})
+    return sorted([*__all__, "__version__"])

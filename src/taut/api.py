@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from taut import targets
 from taut.emit import project as folders
 from taut.errors import OptionError
 from taut.files import cache
 from taut.model import ClosedModel, Model, OpenModel
-from taut.options import LIMB_COUNTS, TFLITE, Options, check
+from taut.options import LIMB_COUNTS, MAX_STACK, TFLITE, Options, check, require_no_compiler, require_threads_fit
 from taut.origin import Origin
 from taut.runtime import projects
 from taut.signature import NamedShape, Signature
@@ -33,7 +34,7 @@ def compile(
     weight_dtype: str | None = None,
     compress: str = "auto",
     math: str | None = None,
-    max_stack: int = 20_000,
+    max_stack: int = MAX_STACK,
     name: str | None = None,
     cc: Command | None = None,
     cflags: str | Sequence[str] | None = None,
@@ -111,11 +112,14 @@ def load(
     if not isinstance(folder, str | os.PathLike):
         raise OptionError(f"taut.load takes the path of an exported folder, not a {type(folder).__name__}.")
     options = check(threads=threads, cc=cc, cflags=cflags)
-    if Path(folder, "limbs.json").is_file() and not Path(folder, "taut.json").exists():
+    if Path(folder, folders.LIMBS_FILE).is_file() and not Path(folder, "taut.json").exists():
         from taut.accelerator.model import load as load_tflite
 
+        require_no_compiler(options)
         return load_tflite(Path(folder), options.threads)
-    return ClosedModel(folders.read(Path(folder)), options)._build_if_runnable()
+    project = folders.read(Path(folder))
+    require_threads_fit(options.threads, targets.resolve(project.manifest.target))
+    return ClosedModel(project, options)._build_if_runnable()
 
 
 def from_module(
@@ -152,11 +156,17 @@ def _translate_to_tflite(origin: Origin, signature: Signature, options: Options)
         raise OptionError(f"target {TFLITE!r} needs math to be one of {', '.join(map(repr, LIMB_COUNTS))}.")
     if options.weight_dtype or options.compress == "always":
         raise OptionError(f"target {TFLITE!r} stores its weights as limbs. Leave out weight_dtype and compress.")
-    if (options.max_ram, options.max_flash) != (None, None):
-        raise OptionError(f"with target {TFLITE!r} the accelerator's own compiler settles max_ram and max_flash.")
+    if (options.max_ram, options.max_flash, options.max_stack) != (None, None, MAX_STACK):
+        raise OptionError(
+            f"with target {TFLITE!r} the accelerator's own compiler settles max_ram, max_flash and max_stack. "
+            "Leave them out."
+        )
+    if ranges := [name for name, (low, high) in options.dims.items() if low < high]:
+        raise OptionError(f"target {TFLITE!r} has fixed shapes, so {ranges[0]!r} cannot be a range. Pin it to a size.")
+    require_no_compiler(options)
     samples = calibration.stacks(options.calibration or (), signature.inputs)
     given = [stack.shape[1:] for stack in samples]
-    # Accelerators need static shapes, so even a bounded dimension takes the samples' size.
+    # Accelerators need static shapes, so even a dimension that the model bounds takes the samples' size.
     shapes = signature.shapes_for(given) | {port.name: given[at] for at, port in enumerate(signature.inputs)}
     module = build_module(origin, signature, shapes)
     return model.build(module, samples, LIMB_COUNTS[options.math], options.name or origin.name, options.threads)

@@ -1,5 +1,6 @@
 """ONNX's standard backend interface. A model is compiled when it runs, for the shapes that it is given."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,13 +14,13 @@ from taut.errors import InputError, OptionError
 from taut.frontends.onnx import read
 from taut.frontends.onnx.freezing import build_for
 from taut.model import Model
-from taut.options import check
+from taut.options import TFLITE, check
 from taut.runtime.arrays import conform
 
 __all__ = ["Backend", "PreparedModel", "prepare", "run_model", "run_node", "supports_device"]
 
 # ONNX's test runner passes keywords of its own to `prepare`, so the others are ignored.
-_OPTIONS = ("target", "threads", "weight_dtype", "compress", "math", "max_stack", "cc", "cflags")
+_OPTIONS = tuple(inspect.signature(check).parameters)
 
 
 class PreparedModel(base.BackendRep):
@@ -27,6 +28,10 @@ class PreparedModel(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto, **options: Any) -> None:
         self._options = check(**{name: options[name] for name in _OPTIONS if name in options})
+        if self._options.calibration is not None:
+            raise OptionError(f"taut.backend runs C, and target {TFLITE!r} has none. Use taut.compile.")
+        if unfit := self._options.on_inputs():
+            raise OptionError(f"taut.backend follows each call's inputs, so it takes no {unfit}. Use taut.compile.")
         self._source = read(model)
         self._latest: tuple[object, Model] | None = None
 

@@ -20,6 +20,7 @@ COMPRESSIONS = ("auto", "always", "never")
 LIMB_COUNTS = {"int8x2": 2, "int8x3": 3, "int8x4": 4}
 MATHS = (None, "bf16", "fp16", *LIMB_COUNTS)
 TFLITE = "tflite-int8"
+MAX_STACK = 20_000
 
 _LARGEST_SIZE = 2**31 - 1
 
@@ -43,6 +44,10 @@ class Options:
     max_flash: int | None = None
     calibration: tuple[object, ...] | None = None  # None unless the target is TFLITE, which is no processor
 
+    def on_inputs(self) -> str:
+        """Names the options given that pin, bound, freeze or feed back inputs. It is empty if there are none."""
+        return " or ".join(name for name in ("shapes", "dims", "constants", "state") if getattr(self, name))
+
 
 def check(
     *,
@@ -55,7 +60,7 @@ def check(
     weight_dtype: object = None,
     compress: object = "auto",
     math: object = None,
-    max_stack: object = 20_000,
+    max_stack: object = MAX_STACK,
     name: object = None,
     cc: object = None,
     cflags: object = None,
@@ -78,9 +83,11 @@ def check(
     elif math == "fp16" or compute_capability is not None:
         option = "math='fp16'" if math == "fp16" else "compute_capability"
         raise OptionError(f"{option} is only for target 'cuda', not {target!r}. Pass --target cuda, or leave it out.")
+    thread_count = None if threads is None else _integer("threads", threads, 1, MOST_THREADS)
+    require_threads_fit(thread_count, resolved)
     return Options(
-        target=_on_board(resolved, board, weights_section, arena_section),
-        threads=None if threads is None else _integer("threads", threads, 1, MOST_THREADS),
+        target=_on_board(resolved, target, board, weights_section, arena_section),
+        threads=thread_count,
         shapes={key: _shape(key, shape) for key, shape in _mapping("shapes", shapes, "{'x': (1, 3, 48)}").items()},
         dims={key: _bounds(key, size) for key, size in _mapping("dims", dims, "{'seq': (1, 512)}").items()},
         constants=_mapping("constants", constants, "{'sr': 16000}"),
@@ -98,6 +105,19 @@ def check(
     )
 
 
+def require_threads_fit(threads: int | None, target: Target) -> None:
+    if threads and threads > 1 and (target.core or target.gpu):
+        does = "launches its kernels from" if target.gpu else "has one core, and runs on"
+        raise OptionError(
+            f"target {target.name!r} {does} one thread, so threads={threads} would do nothing. Leave it out."
+        )
+
+
+def require_no_compiler(options: Options) -> None:
+    if options.cc or options.cflags:
+        raise OptionError(f"target {TFLITE!r} runs through LiteRT, and builds no C. Leave out cc and cflags.")
+
+
 def _on_gpu(target: Target, capabilities: object, board: object, math: object) -> Target:
     if math == "bf16":
         raise OptionError("math='bf16' is not implemented for target 'cuda'. Use math='fp16', or weight_dtype='bf16'.")
@@ -105,11 +125,11 @@ def _on_gpu(target: Target, capabilities: object, board: object, math: object) -
     return replace(target, gpu=gpus.choose(capabilities, jetson, fp16=math == "fp16"))
 
 
-def _on_board(target: Target, board: object, weights_section: object, arena_section: object) -> Target:
+def _on_board(target: Target, given: object, board: object, weights_section: object, arena_section: object) -> Target:
     if target.core is None:
         if (board, weights_section, arena_section) != (None, None, None):
             raise OptionError(
-                f"board, weights_section and arena_section are for cortex-m targets, not {target.name!r}."
+                f"board, weights_section and arena_section are for cortex-m targets, not {given!r}."
                 + " A Jetson board needs --target cuda." * (str(board) in gpus.JETSONS)
             )
         return target

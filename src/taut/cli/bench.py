@@ -33,11 +33,13 @@ def bench(
 
     from taut.cli import bench_ranks, peer, samples
     from taut.distributed import library
-    from taut.options import check
+    from taut.options import TFLITE, check
     from taut.runtime import threads
 
     if (profile or html) and model.is_dir():
         raise OptionError(f"{model} is an export, which does not list its layers. To time them, name the model's file.")
+    if (profile or html) and options.get("target") == TFLITE:
+        raise OptionError(f"--profile and --html time the layers of C, and target {TFLITE!r} has none.")
     on_ranks = library.place()[1] > 1
     if on_ranks and (compare or profile or html):
         raise OptionError("--compare, --profile and --html are for one rank. Run them without `taut launch`.")

@@ -1,5 +1,6 @@
 """`taut compile`."""
 
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -49,14 +50,20 @@ def _random_inputs(compiled: "Model") -> dict[str, Any]:
 
 
 def _translate(model: str, context: int | None, options: Keywords) -> "Model":
-    from taut import api
+    from taut import api, targets
     from taut.options import check
 
     # Exporting needs no C compiler. One that is named is tried on the code.
     named_compiler = "cc" in options or "cflags" in options
+    checked = check(**options)
+    if named_compiler and not targets.runs_here(checked.target):
+        warnings.warn(
+            "an export records neither --cc nor --cflags, and this one is not built here. Give them to make.",
+            stacklevel=1,
+        )
     if is_language_model(model, context):
         from taut.language.translation import translate
 
-        translated = translate(model, context, check(**options)).model
+        translated = translate(model, context, checked).model
         return translated._build_if_runnable() if named_compiler else translated
-    return api.compile(model, **options) if named_compiler else api.translate(model, check(**options))
+    return api.compile(model, **options) if named_compiler else api.translate(model, checked)

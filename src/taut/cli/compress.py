@@ -23,7 +23,7 @@ def compress(
     export: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For a matrix: write it, and C that multiplies by it.")
     ] = None,
-    target: Annotated[str, typer.Option(help="The processor that the exported C is for.")] = "native",
+    target: Annotated[str | None, typer.Option(help="The processor that the exported C is for (native).")] = None,
     name: Annotated[str | None, typer.Option(help="The prefix of its C symbols. By default, the file's name.")] = None,
     threads: Threads = None,
     as_json: report.AsJson = False,
@@ -31,11 +31,13 @@ def compress(
     """Compress a checkpoint or a matrix without loss."""
     from taut.weights import checkpoints
 
+    if (target or name) and not export:
+        raise OptionError("--target and --name are for the C that --export writes. A compressed file suits any target.")
     if output:
         require_different(source, output)
     started = time.perf_counter()
     if source.suffix.lower() == ".npy":
-        summary = _compress_matrix(source, output, export, target, name)
+        summary = _compress_matrix(source, output, export, target or "native", name)
     elif export:
         raise OptionError(f"--export takes one matrix in a .npy file. For {source}, pass -o FILE.")
     elif not output:

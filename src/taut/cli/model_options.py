@@ -105,11 +105,19 @@ def open_model(path: Path, options: Keywords) -> "Model":
     """Compiles a model's file, or loads an exported folder."""
     from taut import api
 
+    refuse_language_model(path)
     if not path.is_dir():
         return api.compile(path, **options)
     if settled := sorted(options.keys() - {"threads", "cc", "cflags"}):
         raise OptionError(f"{path} is already compiled, so {', '.join(settled)} cannot change. Name the model's file.")
     return api.load(path, **options)
+
+
+def refuse_language_model(path: Path) -> None:
+    """For a command that gives a model tensors."""
+    is_export = (path / "taut.json").exists() or (path / "limbs.json").exists()
+    if path.exists() and not is_export and is_language_model(str(path), None):
+        raise OptionError(f"{path} is a language model. Run it with `taut generate`, and time it with --stats.")
 
 
 def is_language_model(model: str, context: int | None) -> bool:

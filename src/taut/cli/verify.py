@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from taut.cli import report
-from taut.cli.model_options import InputFiles, Keywords, ModelPath, Seed, with_model_options
+from taut.cli.model_options import InputFiles, Keywords, ModelPath, Seed, refuse_language_model, with_model_options
 from taut.errors import OptionError
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def verify(
 
     if not math.isfinite(tolerance) or not math.isfinite(cosine or 0):
         raise OptionError("--tolerance and --cosine must be finite numbers.")
+    refuse_language_model(model)
     random = np.random.default_rng(seed)
     with report.working(f"Verifying {model.name}"):
         compiled = api.compile(model, **options)

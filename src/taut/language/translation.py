@@ -37,8 +37,8 @@ def describe(
         raise OptionError(f"a language model is a hub name or a folder, not a {type(name_or_folder).__name__}.")
     if options.calibration is not None:
         raise OptionError("target 'tflite-int8' covers dense and convolutional networks, not language models.")
-    if unfit := [name for name in ("shapes", "dims", "constants", "state") if getattr(options, name)]:
-        raise OptionError(f"a language model takes no {' or '.join(unfit)}. Its one size to choose is the context.")
+    if unfit := options.on_inputs():
+        raise OptionError(f"a language model takes no {unfit}. Its one size to choose is the context.")
     checkpoint = hub.Checkpoint(hub.locate(name_or_folder, cache.directory() / "hub"))
     given = Path(name_or_folder).absolute()
     name = options.name or naming.from_file_name(given.stem if given.is_file() else given.name)
@@ -64,8 +64,9 @@ def translate(
     project = projects.obtain(identity, build, options, link_weights=False)
     if built:
         gc.collect()  # nodes and values point at each other, and would keep the checkpoint in memory
-    example = _example(project.manifest, decoder, stop_tokens)
-    project = replace(project, sources=project.sources | {"example.c": example})
+    if not project.manifest.board:  # which has no command line, and runs the model through an example of its own
+        example = _example(project.manifest, decoder, stop_tokens)
+        project = replace(project, sources=project.sources | {"example.c": example})
     return Translation(decoder, stop_tokens, ClosedModel(project, options))
 
 

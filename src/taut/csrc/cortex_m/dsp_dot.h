@@ -8,6 +8,10 @@
 #error "compile this file for a core with the DSP extension, such as -mcpu=cortex-m4"
 #endif
 
+#ifndef __OPTIMIZE__
+#error "compile this file with -O2: without optimisation, the int8 kernels cannot have all the registers"
+#endif
+
 #include "../tile.h"
 
 // Bytes 0 and 2 of a group widen into one word, and bytes 1 and 3 into another. The left column's weights go to r8

@@ -6,6 +6,10 @@
 #ifndef TAUT_CORTEX_M_HELIUM_DOT_H
 #define TAUT_CORTEX_M_HELIUM_DOT_H
 
+#ifndef __OPTIMIZE__
+#error "compile this file with -O2: without optimisation, the int8 kernels cannot have all the registers"
+#endif
+
 #include "../tile.h"
 
 // The predicate zeroes the lanes past a short piece, so the weights that are loaded there count for nothing.

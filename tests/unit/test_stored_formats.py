@@ -1,0 +1,105 @@
+"""What users have stored still opens, and what a later version wrote is refused. docs/stability.md has the list."""
+
+import json
+import shutil
+import tarfile
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import gpu
+from support.ranks import run_ranks
+
+import taut
+from taut.cli import main
+from taut.errors import ModelError, OptionError
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+NEWER = r"has format 2, and this taut reads format 1\. Upgrade taut\."
+# Each packed export multiplies by [[1, -2], [3, 4], [-5, 6]].
+X, Y = [[1, 2, 3]], [[-8, 24]]
+
+
+def unpack(kind, folder):
+    with tarfile.open(FIXTURES / f"{kind}_export_format_1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """Raises a command's error, rather than print it."""
+    monkeypatch.setenv("TAUT_TRACEBACK", "1")
+
+    def run(*words):
+        with pytest.raises(SystemExit) as exit:
+            main([*map(str, words)])
+        assert exit.value.code == 0
+
+    return run
+
+
+def test_a_cuda_export_of_format_1_still_runs(tmp_path):
+    assert taut.load(unpack("cuda", tmp_path), cc=gpu.stand_in_nvcc("-O0"))(X)["y"].tolist() == Y
+
+
+def test_an_mpi_export_of_format_1_still_runs(tmp_path):
+    folder = unpack("mpi", tmp_path)
+    script = f"report(y=taut.load({str(folder)!r}, cflags='-O0')({X})['y'].tolist())"
+    assert [each["y"] for each in run_ranks(2, script).results.values()] == [Y, Y]
+
+
+def test_a_tflite_export_of_format_1_still_runs(tmp_path):
+    np.testing.assert_allclose(taut.load(unpack("tflite", tmp_path))(X)["y"], Y, atol=0.02)
+    with pytest.raises(OptionError, match="builds no C"):
+        taut.load(tmp_path, cc="clang")
+
+
+@pytest.mark.parametrize(("kind", "file"), [("cuda", "taut.json"), ("mpi", "taut.json"), ("tflite", "limbs.json")])
+def test_a_later_export_is_refused(tmp_path, kind, file):
+    (unpack(kind, tmp_path) / file).write_text(json.dumps({"format": 2}))
+    with pytest.raises(ModelError, match=NEWER):
+        taut.load(tmp_path)
+
+
+def test_an_export_of_one_kind_replaces_one_of_the_other(tmp_path):
+    models = {kind: taut.load(unpack(kind, tmp_path / kind), threads=1) for kind in ("cuda", "tflite")}
+
+    def files(folder):
+        return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+
+    for kind in ("cuda", "tflite", "cuda"):
+        models[kind].export(tmp_path / "both")
+        assert files(tmp_path / "both") == files(tmp_path / kind)
+
+
+def test_limbs_of_format_1_give_their_recording_back_and_later_ones_are_refused(command, tmp_path):
+    command("limbs", "merge", FIXTURES / "limbs_format_1.npz", "-o", tmp_path / "back.wav")
+    with wave.open(str(tmp_path / "back.wav")) as sound:
+        assert sound.getframerate() == 8000
+        assert np.frombuffer(sound.readframes(9), "<i2").tolist() == [-32768, -1, 0, 258, 32767]
+    np.savez(tmp_path / "later.npz", format=2)
+    with pytest.raises(ModelError, match=NEWER):
+        command("limbs", "merge", tmp_path / "later.npz", "-o", tmp_path / "x.npy")
+
+
+def test_a_batch_of_format_1_is_resumed_and_a_later_one_is_left_whole(command, tmp_path):
+    folder = shutil.copytree(FIXTURES / "batch_format_1", tmp_path / "batch")
+    words = ("run", FIXTURES / "export_format_1", "--inputs", folder / "inputs", "-o", folder / "outputs")
+    output = folder / "outputs" / "first.npz"
+    before = output.stat().st_ino
+    command(*words)
+    assert output.stat().st_ino == before and np.load(output)["values"].tolist() == [[9, -9, 1]]
+    output.write_bytes(later := output.read_bytes().replace(b"taut 1 model", b"taut 2 other"))
+    with pytest.raises(ModelError, match=NEWER):
+        command(*words)
+    assert output.read_bytes() == later
+
+
+@pytest.mark.parametrize("file", ["bf16.taut", "checkpoint.taut"])
+def test_later_lossless_files_are_refused(command, tmp_path, file):
+    stored = (FIXTURES / "lossless_format_1" / file).read_bytes()
+    (tmp_path / file).write_bytes(stored[:8] + b"\x02" + stored[9:])
+    with pytest.raises(ModelError, match=NEWER):
+        command("decompress", tmp_path / file, "-o", tmp_path / "back.npy")
