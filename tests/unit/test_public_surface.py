@@ -1,0 +1,132 @@
+"""The names, arguments and flags that are promised. Add to these lists, and never take away."""
+
+import inspect
+import re
+from operator import attrgetter
+from pathlib import Path
+
+import pytest
+import typer
+
+import taut
+from taut.accelerator.model import TfliteModel
+from taut.cli import app
+
+ERRORS = (
+    "BarrierTimeout BuildError DeviceError GroupError InputError LimitError ModelError OptionError RankFailure "
+    "TautError UnsupportedError"
+)
+NAMES = {
+    "": "LanguageModel Matrix Model TautError backend compile compress distributed errors limbs load load_matrix "
+    "matmul pack scale_to_uint64",
+    "backend": "Backend PreparedModel prepare run_model run_node supports_device",
+    "distributed": "BarrierTimeout Dispatch Elastic Group GroupError RankFailure",
+    "errors": ERRORS,
+    "limbs": "Limbs count_for matmul merge pack4 split split_bytes unpack4",
+    "LanguageModel": "context elastic export feed generate memory reset tokenizer",
+    "Matrix": "data dtype index info nbytes save shape to_numpy",
+    "Model": "export memory reset run",
+    "backend.PreparedModel": "run",
+    "distributed.Dispatch": "expert_ids tokens",
+    "distributed.Elastic": "new_to_old old_to_new size",
+    "distributed.Group": "barrier combine dispatch held_experts name rank shrink size",
+    "limbs.Limbs": "count dtype error_bound exponent planes raw scale shape",
+}
+RANKS = "timeout_us elastic"
+ARGUMENTS = {
+    "compile": "model * target threads shapes dims constants state weight_dtype compress math max_stack name cc cflags "
+    "max_ram max_flash board weights_section arena_section calibration compute_capability",
+    "load": "folder * threads cc cflags",
+    "compress": "w * bits",
+    "pack": "w",
+    "load_matrix": "path",
+    "matmul": "x w bias scale out_dtype threads * target",
+    "scale_to_uint64": "scale",
+    "Matrix.save": "path",
+    "Model.run": f"inputs group {RANKS}",
+    "Model.export": "folder self_test",
+    "LanguageModel": f"name_or_folder context * parallel group {RANKS} options",
+    "LanguageModel.generate": f"prompt max_tokens * temperature top_k top_p seed raw {RANKS}",
+    "LanguageModel.feed": f"token_ids * {RANKS}",
+    "LanguageModel.export": "folder",
+    "distributed.Group": "name",
+    "distributed.Group.barrier": f"x {RANKS}",
+    "distributed.Group.shrink": "timeout_us",
+    "distributed.Group.dispatch": f"x expert_ids experts {RANKS}",
+    "distributed.Group.combine": f"results dispatched weights {RANKS}",
+    "distributed.Group.held_experts": "experts elastic",
+    "limbs.Limbs": "planes dtype exponent raw",
+    "limbs.count_for": "bits",
+    "limbs.matmul": "a b bits * threads target",
+    "limbs.merge": "limbs",
+    "limbs.pack4": "a b",
+    "limbs.split": "x count dtype * axis",
+    "limbs.split_bytes": "x dtype",
+    "limbs.unpack4": "packed",
+}
+COMPILING = (
+    "--target --threads --shape --dim --constant --state --weight-dtype --compress --math --max-stack --name --cc "
+    "--cflags --max-ram --max-flash --board --weights-section --arena-section --calibration --compute-capability"
+)
+FLAGS = {
+    "taut": "--version",
+    "taut compile": f"{COMPILING} --output -o --context --self-test --json",
+    "taut run": f"{COMPILING} --output -o --inputs --json",
+    "taut verify": f"{COMPILING} --tolerance --cosine --steps --seed --json",
+    "taut inspect": f"{COMPILING} --context --html --json",
+    "taut bench": f"{COMPILING} --compare --seconds --profile --html --seed --json",
+    "taut generate": f"{COMPILING} --max-tokens --temperature --top-k --top-p --seed --system --raw --stats --context "
+    "--parallel --timeout-us",
+    "taut compress": "--output -o --export --target --name --threads --json",
+    "taut decompress": "--output -o --threads --json",
+    "taut launch": "--ranks -n --hostfile",
+    "taut limbs": "",
+    "taut limbs split": "--output -o --count --dtype --axis --bytes --json",
+    "taut limbs merge": "--output -o --json",
+}
+
+
+def find(path):
+    return attrgetter(path)(taut) if path else taut
+
+
+def members(owner):
+    names = getattr(owner, "__all__", None) or [*dir(owner), *getattr(owner, "__dataclass_fields__", ())]
+    return {name for name in names if not name.startswith("_")}
+
+
+def flags_of(command, path):
+    found = {path: {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}}
+    for name, inner in getattr(command, "commands", {}).items():
+        found |= flags_of(inner, f"{path} {name}")
+    return found
+
+
+@pytest.mark.parametrize("path", NAMES)
+def test_modules_and_classes_show_their_public_names_and_no_others(path):
+    assert members(find(path)) == set(NAMES[path].split())
+    assert all(hasattr(find(path), name) for name in getattr(find(path), "__all__", ()))
+
+
+def test_completion_offers_nothing_internal():
+    assert set(dir(taut)) == {*taut.__all__, "__version__"}
+    assert members(TfliteModel) - members(taut.Model) == {"merge", "saturated", "split"}
+
+
+@pytest.mark.parametrize("path", ARGUMENTS)
+def test_arguments_keep_their_names_and_order(path):
+    words = []
+    for parameter in inspect.signature(find(path)).parameters.values():
+        words += ["*"] * (parameter.kind == parameter.KEYWORD_ONLY and "*" not in words) + [parameter.name]
+    assert [word for word in words if word != "self"] == ARGUMENTS[path].split()
+
+
+def test_commands_keep_their_flags():
+    assert flags_of(typer.main.get_command(app), "taut") == {path: set(each.split()) for path, each in FLAGS.items()}
+
+
+def test_all_that_is_public_is_in_the_docs():
+    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
+    words = set(re.findall(r"--[\w-]+|-\w\b|\w+", "\n".join(page.read_text("utf-8") for page in pages)))
+    promised = " ".join([*NAMES.values(), *ARGUMENTS.values(), *FLAGS.values()]).split()
+    assert set(promised) - words <= {"*"}
