@@ -87,7 +87,9 @@ def _relative(file: Path, folder: Path) -> str | None:
 
 def _digest(path: Path) -> str:
     if path.is_dir():
-        raise ModelError(f"{path} is a folder. Name the model's file in it, or use taut.load if it is an export.")
+        raise ModelError(
+            f"{path} is a folder. Name the model's own file. An export can only be run, with `taut run` or taut.load."
+        )
     try:
         if path.exists() and not path.is_file():
             raise ModelError(f"{path} is not an ordinary file. Save the model to one first.")

@@ -295,6 +295,11 @@ def test_a_language_model_is_sent_to_its_own_command(subjects, command, name):
     assert code == 2 and "taut generate" in error
 
 
+def test_generate_sends_a_network_to_run(subjects, command):
+    code, _, error = command("generate", subjects["onnx"].path, "Hi")
+    assert code == 2 and "taut run" in error
+
+
 def test_a_compiler_that_cannot_be_tried_is_not_passed_over_in_silence(subjects, command, tmp_path):
     with pytest.warns(UserWarning, match="Give them to make"):
         assert command("compile", subjects["tflite"].path, "-o", tmp_path, "--target", CORTEX, "--cflags=-g")[0] == 0

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,6 +11,7 @@ import typer
 from taut.cli import report
 from taut.cli.model_options import Keywords, with_model_options
 from taut.errors import InputError, OptionError
+from taut.frontends.formats import FORMATS
 
 if TYPE_CHECKING:
     from taut.language.model import Generation, LanguageModel
@@ -45,6 +47,8 @@ def generate(
     from taut.language.sampling import Sampler, require_count
 
     # Before the slow part.
+    if Path(model).is_file() and any(Path(model).suffix.lower() == known.suffix for known in FORMATS):
+        raise OptionError(f"{model} is not a language model's checkpoint. Give it tensors with `taut run`.")
     Sampler(temperature, top_k, top_p, seed)
     require_count("max_tokens", max_tokens, 0)
     if raw and system is not None:
