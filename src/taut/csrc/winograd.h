@@ -45,9 +45,10 @@ TAUT_INLINE int taut_pairs(const taut_transform *axis) { return (taut_points(axi
 TAUT_INLINE int taut_all_points(const taut_winograd *shape) { return taut_points(&shape->y) * taut_points(&shape->x); }
 TAUT_INLINE int taut_block_columns(const taut_winograd *shape) { return shape->vectors * TAUT_LANES; }
 
-// A loop over the rows or the columns of a patch. It is unrolled unless that would spill more than it saves.
+// A loop over the rows or the columns of a patch. It is unrolled, unless that would spill more than it saves, or the
+// layer is too small to repay the compiler's time.
 TAUT_INLINE int taut_lines_a_round(const taut_winograd *shape, int count) {
-    return taut_all_points(shape) <= 36 ? count : 1;
+    return taut_all_points(shape) <= 36 && shape->channels >= 64 ? count : 1;
 }
 #define TAUT_EACH_LINE(shape, index, count)                                                        \
     TAUT_NO_UNROLL for (int line0 = 0; line0 < (count); line0 += taut_lines_a_round(shape, count)) \

@@ -97,11 +97,13 @@ def _fastest(machine: Machine, step: Tiled, y: Transform, x: Transform, space: S
     channels = dims.upper(dims.product(count for count, _ in step.runs)) // (y.taps * x.taps)
     images, height, width = map(dims.upper, space)
     patches = images * -(-height // y.outputs) * -(-width // x.outputs)
+    # A small layer should not have a scratch many times its size.
+    block_bytes = min(4 * images * height * width * (channels + _vectors(machine, step) * lanes), _BLOCK_BYTES)
     choices = []
     for vectors in (v for v in (1, 2, 4) if _vectors(machine, step) % v == 0 and STRIP % (v * lanes) == 0):
         chunks = -(-channels * vectors * lanes * 4 // _CHUNK_BYTES)
         chunk = -(-channels // (chunks * lanes)) * lanes
-        most = max(_BLOCK_BYTES // (4 * points * (channels + vectors * lanes)), _FEWEST_PATCHES)
+        most = max(block_bytes // (4 * points * (channels + vectors * lanes)), _FEWEST_PATCHES)
         fewest_blocks = -(-patches // most)
         heights = range(1, most_rows(machine, vectors, machine.target.by_lane) + 1)
         for blocks, rows in product(range(fewest_blocks, 2 * fewest_blocks + 1)[:4], heights):
