@@ -2,7 +2,8 @@
 
 PYTHON ?= python3
 BIN = .venv/bin
-PYTEST_FLAGS ?= -n 2
+# A file's tests stay on one worker, since they share their builds.
+PYTEST_FLAGS ?= -n 2 --dist loadfile
 
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = Why is the sky blue?

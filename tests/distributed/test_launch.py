@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from functools import partial
 
 import pytest
 from support.ranks import finish, launch, launch_command, pid_of_rank, run_ranks, started, wait_until
@@ -59,7 +60,8 @@ def test_a_rank_that_dies_before_mpi_starts_ends_the_job():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_rank_outlives_the_launcher(number):
-    with started(launch_command(2, "sleep", "3600")) as process:
+    hear_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored
+    with started(launch_command(2, "sleep", "3600"), preexec_fn=hear_interrupts) as process:
         pids = [wait_until(lambda rank=rank: pid_of_rank(process, rank)) for rank in range(2)]
         os.kill(pids[0], signal.SIGSTOP)
         process.send_signal(number)

@@ -44,11 +44,10 @@ SCRIPT = """
     report(barrier=error_of(Group("taut.data").barrier))
 
     group = Group("control")
-    if RANK == 1:
-        await_file("timed out 0"), await_file("timed out 2")
-    else:
+    if RANK != 1:
         report(timeout=error_of(model.feed, [1], timeout_us=50_000))
         signal_file(f"timed out {RANK}")
+    await_file("timed out 0"), await_file("timed out 2")  # a shrink would cut short the wait of a rank that is slow
     report(whole_table=error_of(model.feed, [1], elastic=group.shrink()), recovered=generate())
 
     signal_file(f"done {RANK}")
@@ -56,6 +55,8 @@ SCRIPT = """
         await_file("done 0"), await_file("done 1")
         die()
     report(failure=error_of(model.feed, [1]))
+    signal_file(f"failed {RANK}")
+    await_file("failed 0"), await_file("failed 1")  # or one may hear of the shrink before it hears of the death
     elastic = group.shrink()
     report(scale_in=[
         error_of(model.feed, [1]),

@@ -6,6 +6,7 @@ from support.c_kernels import BASELINES
 
 import taut
 from benchmarks import zoo
+from taut import targets
 
 pytestmark = pytest.mark.usefixtures("models")
 
@@ -34,10 +35,16 @@ def test_convolutions_and_products(models, target, file, options, largest):
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "largest"),
-    [("minilm", {}, 0.86), ("minilm", {"math": "bf16", "weight_dtype": "bf16"}, 0.72), ("minilm_int8", {}, 0.9)],
+    ("name", "options", "with_3_bits", "with_4_bits"),
+    [
+        ("minilm", {}, 0.86, 0.88),
+        ("minilm", {"math": "bf16", "weight_dtype": "bf16"}, 0.72, 0.76),
+        ("minilm_int8", {}, 0.9, 0.9),
+    ],
 )
-def test_embedding_tables_and_any_number_of_rows(name, options, largest):
+def test_embedding_tables_and_any_number_of_rows(name, options, with_3_bits, with_4_bits):
+    """A processor that cannot expand bytes gets an exponent of four bits, whose escapes are rare."""
+    largest = with_3_bits if targets.resolve("native").expands_bytes else with_4_bits
     rng = np.random.default_rng(1)
     samples = [zoo.sentence(rng, length) for length in (1, 3, 4, 7, 64)]
     dims = {"batch_size": 1, "sequence_length": (1, 64)}

@@ -117,8 +117,13 @@ def test_a_seed_repeats_a_sample_even_when_generations_interleave(model):
 
 
 def test_a_chat_reads_each_token_once(model, folder, monkeypatch, capsys):
-    fed, feed = [], taut.LanguageModel.feed
-    monkeypatch.setattr(taut.LanguageModel, "feed", lambda self, tokens: fed.append(len(tokens)) or feed(self, tokens))
+    fed, feed = [], taut.LanguageModel._feed
+
+    def counted(self, tokens, *arguments, **keywords):
+        fed.append(len(tokens))
+        return feed(self, tokens, *arguments, **keywords)
+
+    monkeypatch.setattr(taut.LanguageModel, "_feed", counted)
     monkeypatch.setattr("sys.stdin", io.StringIO("first\nsecond\n"))
     assert command("generate", folder, "--max-tokens", 1) == 0
     first = "".join(model.generate("first", 1))
