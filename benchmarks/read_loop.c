@@ -3,7 +3,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-typedef uint64_t line __attribute__((vector_size(64)));
+// No wider than the processor's own, or gcc takes it apart in memory.
+#define VECTOR_BYTES (LANES < 4 ? 16 : 4 * LANES)
+typedef uint64_t vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef struct {
+    vector parts[64 / VECTOR_BYTES];
+} line;
 
 uint64_t read_all(const line *lines, size_t bytes, int threads, size_t ahead) {
     uint64_t seen = 0;
@@ -11,12 +16,13 @@ uint64_t read_all(const line *lines, size_t bytes, int threads, size_t ahead) {
     {
         const size_t share = bytes / sizeof(line) / (size_t)omp_get_num_threads();
         const line *at = lines + share * (size_t)omp_get_thread_num(), *end = at + share;
-        line bits = {0};
+        vector bits = {0};
         for (; at < end; at++) {
             __builtin_prefetch((const char *)at + ahead);
-            bits |= *at;
+#pragma GCC unroll 4
+            for (int part = 0; part < 64 / VECTOR_BYTES; part++) bits |= at->parts[part];
         }
-        for (int lane = 0; lane < 8; lane++) seen |= bits[lane];
+        for (int lane = 0; lane < VECTOR_BYTES / 8; lane++) seen |= bits[lane];
     }
     return seen;
 }
