@@ -23,7 +23,7 @@ _WIDTH, _ROWS, _LAYERS = 1024, 512, 4
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.ranks", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="of each measurement")
+    parser.add_argument("--rounds", type=int, default=3, help="of each measurement")
     parser.add_argument("--inputs", type=int, default=400, help="in the batch")
     parser.add_argument("--as-rank", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

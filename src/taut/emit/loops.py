@@ -41,7 +41,7 @@ class _LoopWriter(TermWriter):
         axes = self.kept + [axis for axis in self.reduced if step.out.strides[axis] != 0]
         with self._loops(body, axes) as block:
             if step.place:
-                self._scatter(step.place, block)
+                block.add(self.scatter(step, step.place, block))
             else:
                 self.store(step.out, step.result, block, step.vector_axis in axes)
 
@@ -90,14 +90,6 @@ class _LoopWriter(TermWriter):
             lambda block: block.open(f"for (ptrdiff_t {first} = 0; {first} < {end}; {first} += {piece})"),
             lambda block: self._loop(block, axis, first, f"taut_min({first} + {piece}, {end})"),
         ]
-
-    def _scatter(self, place: Term, block: Block) -> None:
-        step = self.step
-        target = f"{self.function.pointer('out', step.out)}[{' + '.join(self.offset(place, block)) or 0}]"
-        value = self.value(step.result, block, False)
-        if step.combine:
-            value = scalar_ops.apply(step.combine, place.dtype, place.dtype, [target, value])
-        block.add(f"{target} = {value};")
 
     @contextmanager
     def _loops(self, block: Block, axes: Sequence[int]) -> Iterator[Block]:

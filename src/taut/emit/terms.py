@@ -8,6 +8,7 @@ from taut.emit.shortcuts import find_shortcut
 from taut.ir import dims
 from taut.ir.dtypes import BOOL, INTEGERS, DType
 from taut.plan.access import Access
+from taut.plan.steps import Loops
 from taut.plan.terms import Term, axes_read, walk
 
 
@@ -54,6 +55,14 @@ class TermWriter:
             block.add(vector_ops.store(out.dtype, " + ".join([pointer, *offset]), self._stride(out), value, self.lanes))
         else:
             block.add(f"{pointer}[{' + '.join(offset) or 0}] = {value};")
+
+    def scatter(self, step: Loops, place: Term, block: Block) -> str:
+        """The statement that puts a result in its place. What it needs is worked out in `block`."""
+        target = f"{self.function.pointer('out', step.out)}[{' + '.join(self.offset(place, block)) or 0}]"
+        value = self.value(step.result, block, False)
+        if step.combine:
+            value = scalar_ops.apply(step.combine, place.dtype, place.dtype, [target, value])
+        return f"{target} = {value};"
 
     def declare(self, term: Term, block: Block, value: str, vector: bool, qualifier: str = "const ") -> str:
         name = f"{'v' if vector else 's'}{next(self.function.serials)}"

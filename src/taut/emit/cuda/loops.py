@@ -111,12 +111,8 @@ class _LoopWriter(TermWriter):
         return " && ".join(f"{name} >= 0" for name in self.checked.get(pick, ())) or "true"
 
     def _scatter(self, place: Term, block: Block) -> None:
-        step = self.step
-        target = f"{self.function.pointer('out', step.out)}[{' + '.join(self.offset(place, block)) or 0}]"
-        value = self.value(step.result, block, False)
-        if step.combine:
-            value = scalar_ops.apply(step.combine, place.dtype, place.dtype, [target, value])
-        block.add(f"if ({self._all_inside(place)}) {target} = {value};")
+        statement = self.scatter(self.step, place, block)
+        block.add(f"if ({self._all_inside(place)}) {statement}")
 
     @contextmanager
     def _first_lane(self, row: Block) -> Iterator[Block]:
