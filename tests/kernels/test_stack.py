@@ -42,7 +42,7 @@ def test_the_frame_of_forward_does_not_grow_with_the_model(cc, tmp_path):
 @pytest.mark.parametrize("target", TARGETS[:3])
 def test_the_stated_stack_covers_forward_and_its_deepest_step(target, cc, tmp_path):
     modules = [family(seed) for family in (random_graphs.matmul, random_graphs.conv) for seed in range(3)]
-    modules += [random_graphs.attention(0), random_graphs.pool(0), random_graphs.tangle(0)]
+    modules += [random_graphs.attention(0), random_graphs.attention(3), random_graphs.pool(0), random_graphs.tangle(0)]
     programs = [compiled.translate(module, target) for module in modules]
     coded = [weighted_graphs.matmul(32), weighted_graphs.conv(32), weighted_graphs.embedding(31)]
     programs += [compiled.translate(module, target, compress="always") for module in coded]

@@ -8,6 +8,7 @@ from taut.plan.machine import Machine
 from taut.plan.steps import Attention, Tile
 
 _TEMPORARIES = 12  # vectors, beside the sums
+_CONSTANTS = 24  # vectors of softmax and of strided loads, which clang keeps on the stack
 _HEAD_IN_CACHE = 128 << 10  # bytes of keys and values
 
 
@@ -41,4 +42,4 @@ def plan_attention(machine: Machine, node: Node, sources: Sequence[Access], out:
 
 
 def _frame_bytes(machine: Machine, sums: int) -> int:
-    return machine.frame_bytes((), 3, sums // 2 + min(sums, _TEMPORARIES))
+    return machine.frame_bytes((), 3, sums // 2 + min(sums, _TEMPORARIES) + _CONSTANTS * (machine.target.lanes > 1))
