@@ -2,8 +2,8 @@
 
 PYTHON ?= python3
 BIN = .venv/bin
-# A file's tests stay on one worker, since they share their builds.
-PYTEST_FLAGS ?= -n 2 --dist loadfile
+# A file's tests stay on one worker, since they share their builds. The short files come last.
+PYTEST_FLAGS ?= -n 2 --dist loadfile --no-loadscope-reorder
 
 DEMO_MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 DEMO_PROMPT = Why is the sky blue?

@@ -16,10 +16,12 @@ from huggingface_hub import snapshot_download
 import taut
 from benchmarks.llama_cpp_peer import LlamaCpp, write_gguf
 from benchmarks.measure import table
+from taut import targets
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _CONTEXT = 2304
 _ROUNDS = 15
+_PROMPT_ROUNDS = 3  # each takes as long as hundreds of tokens
 _TOKENS_A_ROUND = 8
 _PEERS = ("BF16", "F16", "Q8_0")
 
@@ -30,7 +32,9 @@ def run(threads: int, target: str) -> str:
     """What was found, in Markdown."""
     folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"]))
     starts = table(("First start", "Later start", "Resident after one token"), [_starts(folder, threads, target)])
-    ours = {"taut": {}, 'taut, math="bf16"': {"math": "bf16"}, 'taut, compress="never"': {"compress": "never"}}
+    ours = {"taut": {}, 'taut, compress="never"': {"compress": "never"}}
+    if targets.resolve(target).multiplies_bf16:
+        ours['taut, math="bf16"'] = {"math": "bf16"}
     engines: dict[str, Engine] = {
         name: taut.LanguageModel(folder, _CONTEXT, threads=threads, target=target, **options)
         for name, options in ours.items()
@@ -62,15 +66,17 @@ def _rows(engines: Mapping[str, Engine], tokens: list[int]) -> Iterator[Sequence
         return _seconds(engine, tokens[:256]) / 256
 
     yield from _race("Decoding", engines, decode)
-    yield from _race("A 256-token prompt", engines, read_prompt)
+    yield from _race("A 256-token prompt", engines, read_prompt, _PROMPT_ROUNDS)
     for engine in engines.values():
         engine.reset()
         engine.feed(tokens)
     yield from _race("Decoding after 2,000 tokens", engines, decode)
 
 
-def _race(job: str, engines: Mapping[str, Engine], measure: Callable[[Engine], float]) -> Iterator[Sequence[object]]:
-    rounds = [{name: measure(engine) for name, engine in engines.items()} for _ in range(_ROUNDS)]
+def _race(
+    job: str, engines: Mapping[str, Engine], measure: Callable[[Engine], float], count: int = _ROUNDS
+) -> Iterator[Sequence[object]]:
+    rounds = [{name: measure(engine) for name, engine in engines.items()} for _ in range(count)]
     for name in engines:
         rate = 1 / statistics.median(each[name] for each in rounds)
         ratios = [f"{statistics.median(each[kind] / each[name] for each in rounds):.2f}" for kind in _PEERS]

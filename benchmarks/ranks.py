@@ -35,7 +35,7 @@ def main() -> None:
     barrier = _on_ranks(2, "barrier", arguments.rounds)[0]
     lateness = _on_ranks(2, "timeout", arguments.rounds)[0]
     recoveries = [_recovery_seconds(victim % 4) for victim in range(arguments.rounds)]
-    one, two, speedup = _batch(arguments.inputs, arguments.rounds)
+    batches = _batch(arguments.inputs, arguments.rounds)
     allowed = 3 * barrier["bare"] + 5e-6
     rows = [
         (
@@ -56,13 +56,12 @@ def main() -> None:
             "under 0.5 s",
             max(recoveries) < 0.5,
         ),
-        (
-            f"A batch of {arguments.inputs} on 2 ranks against 1, with start-up",
-            f"{speedup:.2f} times: {two:.1f} against {one:.1f} inputs a second",
-            "at least 1.8 times",
-            speedup >= 1.8,
-        ),
     ]
+    for span, (ones, twos) in batches.items():
+        speedup = statistics.median(two / one for one, two in zip(ones, twos, strict=True))
+        rates = f"{statistics.median(twos):.1f} against {statistics.median(ones):.1f} inputs a second"
+        title = f"A batch of {arguments.inputs} on 2 ranks against 1, {span}"
+        rows.append((title, f"{speedup:.2f} times: {rates}", "at least 1.8 times", speedup >= 1.8))
     print(f"{processor()}, {os.cpu_count()} cores\n")
     print_table(("", "Measured", "Aim", "Met"), [(*row, "yes" if met else "no") for *row, met in rows])
 
@@ -135,8 +134,8 @@ def _recovery_seconds(victim: int) -> float:
     return max(moments.values()) - killed
 
 
-def _batch(count: int, rounds: int) -> tuple[float, float, float]:
-    """Inputs a second on one rank and on two, and their ratio. Each rank has one thread, and the model is cached."""
+def _batch(count: int, rounds: int) -> dict[str, tuple[list[float], list[float]]]:
+    """Inputs a second in each round, on one rank and on two. Each rank has one thread, and the model is cached."""
     with tempfile.TemporaryDirectory() as name:
         folder, random = Path(name), np.random.default_rng(0)
         _save_model(folder / "model.onnx", random)
@@ -145,14 +144,15 @@ def _batch(count: int, rounds: int) -> tuple[float, float, float]:
             np.save(folder / "in" / f"{index}.npy", random.standard_normal((_ROWS, 16), np.float32))
         run = ("taut", "run", folder / "model.onnx", "--threads", 1)
         _launch(1, *run, folder / "in" / "0.npy")
-        rates: dict[int, list[float]] = {1: [], 2: []}
+        whole, running = ([], []), ([], [])
         for turn in range(rounds):
-            for size in rates:
-                started = time.perf_counter()
-                _launch(size, *run, "--inputs", folder / "in", "-o", folder / f"out {turn} {size}")
-                rates[size].append(count / (time.perf_counter() - started))
-    ratio = statistics.median(two / one for one, two in zip(rates[1], rates[2], strict=True))
-    return statistics.median(rates[1]), statistics.median(rates[2]), ratio
+            for size in (1, 2):
+                out, started = folder / f"out {turn} {size}", time.perf_counter()
+                _launch(size, *run, "--inputs", folder / "in", "-o", out)
+                whole[size - 1].append(count / (time.perf_counter() - started))
+                written = sorted(path.stat().st_mtime for path in out.iterdir())
+                running[size - 1].append((count - size) / (written[-1] - written[0]))
+    return {"from launch to exit": whole, "from the first output to the last": running}
 
 
 def _save_model(path: Path, random: np.random.Generator) -> None:

@@ -10,6 +10,7 @@ from support import lookup
 from support.lookup import STRICT, assert_example_is_right, run_example, shell
 from support.requirements import require_program
 
+import taut
 from taut import targets
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -177,6 +178,6 @@ def test_an_old_processor_gets_a_status_and_no_illegal_instruction(tmp_path, com
 @x86_only
 def test_processor_check_knows_every_feature_of_every_target():
     for baseline in targets.BASELINES.values():
-        header = (Path(targets.__file__).parent / "csrc" / baseline.processor_header).read_text()
+        header = (Path(taut.__file__).parent / "csrc" / baseline.processor_header).read_text()
         for feature in targets.resolve("+".join([baseline.name, *baseline.extensions])).features:
             assert f"found |= TAUT_HAS_{feature.upper()};" in header
