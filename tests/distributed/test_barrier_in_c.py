@@ -68,6 +68,14 @@ def test_cmake_finds_mpi_and_the_example_runs_alone(tmp_path):
     assert (tmp_path / "y.raw").read_bytes() == X.tobytes()
 
 
+def test_the_flags_for_mpi_keep_a_folder_with_a_space_whole(built, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPAL_INCLUDEDIR", str(tmp_path / "my headers"))
+    monkeypatch.setenv("OPAL_LIBDIR", str(tmp_path / "my libraries"))
+    expected = {f"-I{tmp_path}/my headers", f"-L{tmp_path}/my libraries"}
+    assert expected <= {flag for stage in mpi.build_flags.__wrapped__() for flag in stage}
+    assert expected <= {*shlex.split(shell("make", "--dry-run", "--always-make", f"MPICC={MPICC}", cwd=built).stdout)}
+
+
 def test_a_model_without_a_barrier_has_no_trace_of_mpi(tmp_path):
     export(tmp_path, make_model([node("MatMul", "x w", "y")], {"x": X}, ["y"], {"w": W}))
     files = [path for path in tmp_path.rglob("*") if path.is_file() and path.suffix not in (".bin", ".raw")]

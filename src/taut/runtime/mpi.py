@@ -19,12 +19,16 @@ def find_program(name: str) -> str | None:
 def build_flags() -> tuple[tuple[str, ...], tuple[str, ...]]:
     """For compiling, and for linking."""
 
-    def ask(stage: str) -> tuple[str, ...]:
-        command = [find_program("mpicc") or "", f"--showme:{stage}"]
-        return tuple(shlex.split(subprocess.run(command, capture_output=True, text=True, check=True).stdout))
+    def ask(what: str) -> str:
+        command = [find_program("mpicc") or "", f"--showme:{what}"]
+        return os.fsdecode(subprocess.run(command, capture_output=True, check=True).stdout).strip()
+
+    def split(flags: str, folder: str) -> tuple[str, ...]:
+        """mpicc does not quote its folders, whose names may have spaces."""
+        return tuple(shlex.split(flags.replace(folder, shlex.quote(folder)) if folder else flags))
 
     try:
-        return ask("compile"), ask("link")
+        return split(ask("compile"), ask("incdirs")), split(ask("link"), ask("libdirs"))
     except (OSError, subprocess.CalledProcessError):
         raise BuildError(
             "the model works with other ranks, so it needs Open MPI 5 to run, and no mpicc of Open MPI's was found. "
