@@ -109,6 +109,10 @@ class Model(ABC):
     def _closed_for(self, arrays: Sequence[Any]) -> "ClosedModel | None":
         """The build that runs these inputs, if C runs them."""
 
+    def _as_exported(self) -> "Model":
+        """With the shapes that `export` gives it."""
+        return self
+
     def _run_with_ranks(
         self,
         arrays: Sequence[Any],
@@ -240,7 +244,7 @@ class OpenModel(Model):
     @property
     def memory(self) -> Memory:
         """That of the latest call's shapes."""
-        return (self._latest[1] if self._latest else self._compile_for(self._signature.closed_shapes())).memory
+        return (self._latest[1] if self._latest else self._as_exported()).memory
 
     def reset(self) -> None:
         with self._compiling:
@@ -249,7 +253,10 @@ class OpenModel(Model):
                 self._latest = None
 
     def export(self, folder: str | os.PathLike[str], self_test: Mapping[str, Any] | None = None) -> None:
-        self._compile_for(self._signature.closed_shapes()).export(folder, self_test)
+        self._as_exported().export(folder, self_test)
+
+    def _as_exported(self) -> ClosedModel:
+        return self._compile_for(self._signature.closed_shapes())
 
     def _run(self, arrays: Sequence[Any]) -> dict[str, np.ndarray]:
         latest = self._latest

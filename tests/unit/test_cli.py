@@ -51,6 +51,13 @@ def test_compile_needs_no_compiler_and_writes_a_project_that_runs(taut, monkeypa
     assert "float32[2, 8]" in taut("compile dense.onnx -o out --shape x=2x4")[1]
 
 
+def test_compile_names_the_cross_compiler_that_make_needs(taut, monkeypatch):
+    monkeypatch.setattr("taut.targets.host.architecture", lambda: "x86_64")
+    said = taut("compile dense.onnx -o out --dim rows=2 --target armv7")[1]
+    assert "`make CC=arm-linux-gnueabihf-gcc AR=arm-linux-gnueabihf-ar`" in said
+    assert "`make`" in taut("compile dense.onnx -o out --dim rows=2 --target cortex-m4")[1]
+
+
 @pytest.mark.parametrize("inputs", ["x.npy bias.npy", "bias=bias.npy x.npy", "both.npz", "bias.pb x.pb"])
 def test_run_reads_every_format(taut, inputs):
     code, output, _ = taut(f"run dense.onnx {inputs} -o results.npz --json")
@@ -81,7 +88,7 @@ def test_verify_holds_a_tflite_model_against_litert(taut, models, tmp_path):
     (tmp_path / "anomaly.tflite").symlink_to(models / "mlperf_ad01_int8.tflite")
     code, output, _ = taut("verify anomaly.tflite --json")
     assert (code, json.loads(output)["reference"]) == (0, "LiteRT")
-    assert taut("compile anomaly.tflite -o out")[0] == 0  # its open batch is taken as 1
+    assert "int8[1, 640]" in taut("compile anomaly.tflite -o out")[1]  # its open batch is taken as 1
 
 
 def test_bench_times_both_sides(taut):
@@ -102,7 +109,8 @@ def test_bench_times_both_sides(taut):
         ("compile dense.onnx -o out --shape 2x4", "x=1x3x48x192"),
         ("compile dense.onnx -o out --dim rows=1 --dim rows=2", "twice"),
         ("compile dense.onnx -o out --dim rows=1 --cc no-such-cc", "was not found"),
-        ("run dense.onnx x.npy", "takes the inputs ['x', 'bias']"),
+        ("run dense.onnx x.npy", "takes the inputs ['x', 'bias'], and nothing was given for ['bias']"),
+        ("run dense.onnx x.npy bias.npy x.npy", "the files hold 3 tensors"),
         ("run dense.onnx z=x.npy bias.npy", "names neither a file nor"),
         ("run dense.onnx x.npy absent.npy", "No such file"),
         ("run dense.onnx x.npy dense.onnx", "not a .npy"),

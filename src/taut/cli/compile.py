@@ -26,7 +26,7 @@ def compile(
 ) -> None:
     """Write a model as a C project. Then run `make` in it."""
     with report.working(f"Compiling {Path(model).name}"):
-        compiled = _translate(model, context, options)
+        compiled = _translate(model, context, options)._as_exported()
         compiled.export(output, _random_inputs(compiled) if self_test else None)
 
     sizes = asdict(compiled.memory)
@@ -37,8 +37,22 @@ def compile(
         return
     report.print_ports(compiled.inputs, compiled.outputs)
     print(", ".join(f"{part} {report.show_bytes(size)}" for part, size in sizes.items()))
-    is_c = options.get("target") != "tflite-int8"
-    print(f"Wrote {output}." + " Run `make` there to build the library and its example." * is_c)
+    make = _make_command(options.get("target", "native"))
+    print(f"Wrote {output}." + (f" Run `{make}` there to build the library and its example." if make else ""))
+
+
+def _make_command(target_name: str) -> str | None:
+    from taut import targets
+    from taut.options import TFLITE
+
+    if target_name == TFLITE:
+        return None
+    target = targets.resolve(target_name)
+    # A board's Makefile names its own compiler.
+    if targets.builds_here(target) or target.core or not target.compiler:
+        return "make"
+    cross = target.compiler.command[0]
+    return f"make CC={cross} AR={cross.removesuffix('gcc')}ar"
 
 
 def _random_inputs(compiled: "Model") -> dict[str, Any]:

@@ -18,7 +18,9 @@ Threads = Annotated[int | None, typer.Option(min=1, max=MOST_THREADS, help="By d
 
 
 def compress(
-    source: Annotated[Path, typer.Argument(help="A safetensors file, a folder of them, or one matrix in a .npy file.")],
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="A safetensors file, a folder of them, or a matrix in a .npy file.")
+    ],
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="The compressed file.")] = None,
     export: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For a matrix: write it, and C that multiplies by it.")

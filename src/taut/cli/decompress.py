@@ -13,7 +13,7 @@ from taut.runtime.threads import team_size
 
 
 def decompress(
-    source: Annotated[Path, typer.Argument(help="A file that `taut compress` wrote.")],
+    source: Annotated[Path, typer.Argument(metavar="FILE", help="A file that `taut compress` wrote.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="The file or folder to restore.")],
     threads: Threads = None,
     as_json: report.AsJson = False,

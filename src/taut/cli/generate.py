@@ -27,7 +27,7 @@ _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) i
 def generate(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A name on the Hugging Face hub, or a folder.")],
     options: Keywords,
-    prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]", help="Leave it out to chat.")] = None,
+    prompt: Annotated[str | None, typer.Argument(metavar="PROMPT", help="Leave it out to chat.")] = None,
     max_tokens: Annotated[int | None, typer.Option(help="By default, until the model stops.")] = None,
     temperature: Annotated[float | None, typer.Option(help="0, the default, takes the likeliest token.")] = None,
     top_k: Annotated[int | None, typer.Option(help="Sample among this many of the likeliest tokens.")] = None,

@@ -12,7 +12,7 @@ SETTINGS = {"allow_interspersed_args": False}  # what follows the program's name
 
 def launch(
     program: Annotated[
-        list[str], typer.Argument(metavar="PROGRAM...", help="A program or a Python script, and its arguments.")
+        list[str], typer.Argument(metavar="PROGRAM", help="A program or a Python script, and its arguments.")
     ],
     ranks: Annotated[int, typer.Option("--ranks", "-n", metavar="N", min=1, max=MOST_RANKS, help="How many to start.")],
     hostfile: Annotated[

@@ -47,7 +47,7 @@ def _keywords(
     state: Annotated[list[str] | None, _flag("Feed an output to an input of the next call.", "OUT=IN")] = None,
     weight_dtype: Annotated[str | None, _flag("Round the weights. This changes the results.", "bf16|fp16")] = None,
     compress: Annotated[str | None, _flag("Keep weights losslessly compressed.", "auto|always|never")] = None,
-    math: Annotated[str | None, _flag("Allow products in a narrower type.", "bf16|fp16|int8x2..int8x4")] = None,
+    math: Annotated[str | None, _flag("Allow products in bf16, fp16, or int8x2 to int8x4.", "TYPE")] = None,
     max_stack: Annotated[int | None, _flag("The most stack that the C may use (20000).", "BYTES")] = None,
     name: Annotated[str | None, _flag("The prefix of every C symbol. By default, from the file's name.")] = None,
     cc: Annotated[str | None, _flag("The C compiler that builds the model to run here.")] = None,

@@ -39,9 +39,13 @@ def gather(arguments: Sequence[str], names: Sequence[str]) -> dict[str, np.ndarr
             else:
                 unnamed.append(array)
     remaining = [name for name in names if name not in inputs]
-    if len(unnamed) != len(remaining) or not inputs.keys() <= set(names):
-        found = f"{list(inputs)} and {len(unnamed)} without a name"
-        raise InputError(f"the model takes the inputs {list(names)}, and the files hold {found}.")
+    takes = f"the model takes the inputs {list(names)}"
+    if unknown := [name for name in inputs if name not in names]:
+        raise InputError(f"{takes}, and the files hold {unknown}. Name each array after its input.")
+    if missing := remaining[len(unnamed) :]:
+        raise InputError(f"{takes}, and nothing was given for {missing}. Pass a .npy or .pb file for each, or a .npz.")
+    if len(unnamed) > len(remaining):
+        raise InputError(f"{takes}, and the files hold {len(inputs) + len(unnamed)} tensors.")
     return inputs | dict(zip(remaining, unnamed, strict=True))
 
 
