@@ -1,6 +1,6 @@
 """The graph that every frontend builds and every pass rewrites: a few primitives over bounded dimensions."""
 
-from taut.ir.build import constant, layer, parameter, recording, sizes
+from taut.ir.build import constant, layer, parameter, precompute, recording, sizes
 from taut.ir.checks import measure, normal_axis, require_at_most, same_size
 from taut.ir.collectives import all_gather, barrier, merge, require_same, share_out
 from taut.ir.control import branch, loop

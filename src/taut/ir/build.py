@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from taut import limits
 from taut.errors import UnsupportedError
-from taut.ir import interpreter, symbolic
+from taut.ir import dims, interpreter, symbolic
 from taut.ir.dims import Dim, Expr, Shape
 from taut.ir.dtypes import I64, SUPPORTED, DType
-from taut.ir.graph import Node, Value
+from taut.ir.graph import Graph, Node, Value
+from taut.ir.reference import PRIMITIVES
 
 # A result with more elements than this, and than its inputs hold, is computed at run time rather than stored.
 FOLD_GROWTH_LIMIT = 1 << 18
@@ -77,6 +79,16 @@ def make(op: str, inputs: Sequence[Value], dtype: DType, shape: Sequence[Dim], *
     return node.output if folded is None else sizes(folded, dtype)
 
 
+def precompute(x: Value) -> Value:
+    """`x` as a constant, if it comes from constants alone. It is for weights, which grow too much to fold unasked."""
+    graph = Graph((), (x,))
+    leaves = [value for node in graph.nodes for value in node.inputs if value.node is None]
+    if x.node is None or any(leaf.data is None for leaf in leaves) or not all(map(_is_static, graph.nodes)):
+        return x
+    limits.CONSTANT_BYTES.check(dims.upper(x.size) * x.dtype.itemsize, f"decoding {x}")
+    return constant(interpreter.run(graph, [])[0])
+
+
 def add_node(
     op: str,
     inputs: Sequence[Value],
@@ -97,11 +109,18 @@ def _supported(dtype: DType) -> DType:
     return np.dtype(dtype)
 
 
+def _is_static(node: Node) -> bool:
+    """Whether its inputs alone decide its one result."""
+    if node.op == "sizes" or node.op not in PRIMITIVES:
+        return False
+    return not interpreter.is_symbolic([node.output.shape, *node.attrs.values()])
+
+
 def _worth_folding(node: Node) -> bool:
     if node.op == "dequantize":
         return False  # its integers are the weights
-    size = node.output.size
-    if isinstance(size, Expr) or interpreter.is_symbolic([node.output.shape, *node.attrs.values()]):
+    if not _is_static(node):
         return False
+    size = dims.upper(node.output.size)
     known = [value.known for value in node.inputs if value.known is not None]
     return len(known) == len(node.inputs) and size <= max(FOLD_GROWTH_LIMIT, sum(array.size for array in known))

@@ -44,6 +44,8 @@ class _Lowering:
         if result:
             self.forms[node.output] = result
             return result.real()
+        if node.op in ("matmul", "conv") and (weights := forms[1]) and weights.values.data is not None:
+            return _repeat(node, [inputs[0], ir.precompute(inputs[1])])
         if _only_picks(node) and inputs[0].dtype == I8 and inputs[0].made_by("bitcast"):
             # Activations stay uint8 from layer to layer, whatever the model calls them.
             return flip_sign(_repeat(node, [flip_sign(inputs[0]), *inputs[1:]]))

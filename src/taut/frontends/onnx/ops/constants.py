@@ -6,8 +6,8 @@ import numpy as np
 
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
+from taut.frontends.onnx.ops.options import type_attribute
 from taut.frontends.onnx.registry import NeedsConstantError, Node, known_array, known_dims, op
-from taut.frontends.onnx.tensors import to_dtype
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32, FLOATS, I64
 from taut.nn import arranging
@@ -68,7 +68,7 @@ def _whole(number: Dim | float, computed: Value) -> Dim:
 def eye_like(node: Node, x: Value) -> Value:
     if x.rank != 2:
         raise ModelError(f"it needs a matrix, not {x}")
-    dtype = to_dtype(node.attr("dtype")) if "dtype" in node.attributes else x.dtype
+    dtype = type_attribute(node, "dtype", x.dtype)
     return arranging.diagonals(*x.shape).eq(node.attr("k", 0)).cast(dtype)
 
 

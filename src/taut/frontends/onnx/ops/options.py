@@ -1,7 +1,9 @@
-"""Attributes that pick one of a few named behaviours, or ask for one that taut lacks."""
+"""Attributes that pick one of a few named behaviours or types, or ask for one that taut lacks."""
 
 from taut.errors import UnsupportedError
 from taut.frontends.onnx.registry import Node
+from taut.frontends.onnx.tensors import to_dtype
+from taut.ir.dtypes import DType
 
 
 def choice(node: Node, name: str, default: str, *others: str) -> str:
@@ -9,6 +11,11 @@ def choice(node: Node, name: str, default: str, *others: str) -> str:
     if chosen != default and chosen not in others:
         raise UnsupportedError(f"{name}={chosen!r} is not one of {', '.join((default, *others))}")
     return chosen
+
+
+def type_attribute(node: Node, name: str, default: DType) -> DType:
+    code = node.attr(name, 0)
+    return to_dtype(code) if code else default
 
 
 def refuse(**options: object) -> None:

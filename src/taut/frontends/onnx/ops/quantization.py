@@ -4,18 +4,17 @@ An operator on quantised tensors is written as its definition: dequantise, compu
 `integers.lower` then finds the integer product in it, as it does in models that spell out those three steps.
 """
 
-import math
 from collections.abc import Sequence
 
-from taut import ir, limits
-from taut.errors import ModelError, UnsupportedError
+from taut import ir
+from taut.errors import ModelError
 from taut.frontends.onnx import qdq
+from taut.frontends.onnx.ops.options import type_attribute
 from taut.frontends.onnx.ops.sliding import read_sliding
 from taut.frontends.onnx.registry import MICROSOFT, Node, op
-from taut.frontends.onnx.tensors import to_dtype
-from taut.ir import Value, dims, interpreter
-from taut.ir.dtypes import F32, I8, I32, U8, DType
-from taut.nn import block_formats, convolution, integer_products, quantization
+from taut.ir import Value, dims
+from taut.ir.dtypes import F32, I8, U8
+from taut.nn import convolution, integer_products, quantization
 from taut.nn.axes import along
 from taut.nn.quantization import Quantized
 
@@ -23,8 +22,8 @@ from taut.nn.quantization import Quantized
 @op("QuantizeLinear")
 @op("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(node: Node, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
-    zero_point = zero_point or ir.constant(0, _type_attribute(node, "output_dtype", U8))
-    precision = _type_attribute(node, "precision", scale.dtype if scale.dtype.kind not in "iu" else F32)
+    zero_point = zero_point or ir.constant(0, type_attribute(node, "output_dtype", U8))
+    precision = type_attribute(node, "precision", scale.dtype if scale.dtype.kind not in "iu" else F32)
     scale, zero_point = _spread(node, scale, x), _spread(node, zero_point, x)
     if precision == F32:
         return qdq.quantize(x, scale, zero_point)
@@ -35,26 +34,7 @@ def quantize_linear(node: Node, x: Value, scale: Value, zero_point: Value | None
 @op("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(node: Node, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     real = dequantized(x, _spread(node, scale, x), zero_point and _spread(node, zero_point, x))
-    return real.cast(_type_attribute(node, "output_dtype", scale.dtype))
-
-
-@op("DequantizePacked")
-def dequantize_packed(node: Node, x: Value) -> Value:
-    formats = {f"gguf:{name}": layout for name, layout in block_formats.FORMATS.items()}
-    name, shape, dtype = node.attr("format"), node.attr("shape"), _type_attribute(node, "output_dtype", F32)
-    if name not in formats:
-        raise UnsupportedError(f"format={name!r} is not one of {', '.join(formats)}")
-    layout = formats[name]
-    if not shape or min(shape) < 0 or shape[-1] % layout.elements or (x.dtype, x.rank) != (U8, 1):
-        raise ModelError(f"{x} cannot hold {list(shape)} in blocks of {layout.elements}")
-    count = math.prod(shape) // layout.elements
-    ir.same_size(x.shape[0], count * layout.nbytes, f"{list(shape)} in {name} takes {count * layout.nbytes} bytes")
-    real = layout.decode(x.reshape((count, layout.nbytes)).cast(I32)).reshape(shape).cast(dtype)
-    if x.data is None:
-        return real
-    # Weights grow too much to fold of themselves, and would be decoded in every call.
-    limits.CONSTANT_BYTES.check(math.prod(shape) * dtype.itemsize, "its result")
-    return ir.constant(interpreter.run(ir.Graph((), (real,)), [])[0])
+    return real.cast(type_attribute(node, "output_dtype", scale.dtype))
 
 
 @op("DynamicQuantizeLinear")
@@ -155,8 +135,3 @@ def _spread(node: Node, parameter: Value, x: Value) -> Value:
         raise ModelError(what)
     ir.same_size(parameter.shape[axis], dims.ceil_div(x.shape[axis], block), what)
     return ir.take(parameter, ir.iota(x.shape[axis]) / block, axis)
-
-
-def _type_attribute(node: Node, name: str, default: DType) -> DType:
-    code = node.attr(name, 0)
-    return to_dtype(code) if code else default

@@ -1,12 +1,11 @@
 """Fourier transforms and the mel scale. The window functions come from their schemas' own bodies."""
 
-import onnx
-
 from taut import ir
 from taut.errors import ModelError
+from taut.frontends.onnx.ops.options import type_attribute
 from taut.frontends.onnx.registry import Node, known_dims, known_ints, op
 from taut.ir import Dim, Value
-from taut.ir.dtypes import F64
+from taut.ir.dtypes import F32, F64
 from taut.nn import fourier
 from taut.nn.axes import require_rank
 
@@ -53,7 +52,7 @@ def mel_weight_matrix(node: Node, bands: Value, length: Value, rate: Value, lowe
     bins = ir.unsqueeze(ir.iota(size // 2 + 1), 1).cast(F64)
     slopes = ir.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
     weights = ir.where(bins.eq(peak), 1, ir.apply("max", slopes, 0))
-    return weights.cast(onnx.helper.tensor_dtype_to_np_dtype(node.attr("output_datatype", onnx.TensorProto.FLOAT)))
+    return weights.cast(type_attribute(node, "output_datatype", F32))
 
 
 def _length(given: Value | None, role: str, default: Dim = 0) -> Dim:
