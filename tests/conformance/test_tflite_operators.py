@@ -406,3 +406,45 @@ def test_int16_arithmetic_shows_the_last_bits_of_its_multiplier(make, name):
 def test_uint8_concatenation_converts_its_parts(make):
     parts = [make.tensor("uint8", (500,)) for _ in range(2)]
     make.check("CONCATENATION", parts, make.tensor("uint8"), "Concatenation")
+
+
+def test_uint8_concatenation_rounds_its_ties_in_float32(once):
+    parts, every = [Tensor("uint8", (256,), 0.05, 7), Tensor("uint8", (256,), 0.03, 100)], np.arange(256, dtype="u1")
+    once.check("CONCATENATION", parts, Tensor("uint8", (), 0.1, 9), "Concatenation", feeds=[every, every])
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        ("int32", "ADD SUB MUL DIV SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD LESS EQUAL ABS NEG SUM MEAN CUMSUM"),
+        ("int16", "LESS GREATER_EQUAL EQUAL"),
+        ("int8", "FLOOR_DIV FLOOR_MOD NEG"),
+    ],
+)
+def test_scales_count_for_nothing_where_litert_ignores_them(once, kind, names):
+    zero_point, numbers = 3 * (kind == "int8"), np.array([[127, -7, 5, 2, -90]], kind)
+    x, others = Tensor(kind, numbers.shape, 2**-12, zero_point), constant([3, 2, 70, 2, -91], kind, 2**-14)
+    for name in names.split():
+        rest = [] if name in ("ABS", "NEG") else [ints(1)] if name in ("SUM", "MEAN", "CUMSUM") else [others]
+        y = Tensor("bool") if name in ("LESS", "GREATER_EQUAL", "EQUAL") else Tensor(kind, (), 2.0)
+        once.check(name, [x, *rest], y, feeds=[numbers])
+
+
+@pytest.mark.parametrize(("source", "result"), [("int16", "int32"), ("int32", "int8")])
+def test_conversions_heed_the_scale_of_int32(once, source, result):
+    once.check("QUANTIZE", [Tensor(source, (99,), 0.7)], Tensor(result, (), 0.03))
+
+
+@pytest.mark.parametrize("name", ["Add", "Sub"])
+def test_int16_terms_whose_scales_are_powers_of_two_are_rounded_first(once, name):
+    inputs = [Tensor("int16", (999,), scale) for scale in (2**-12, 2**-14)]
+    once.check(name.upper(), inputs, once.like(inputs[0]), name, potScaleInt16=True)
+
+
+def test_floor_division_does_not_round_up_to_a_whole_number(once):
+    once.check("FLOOR_DIV", [constant([1, 2, -1], "float32"), constant([0.1, 0.2, 0.1], "float32")], Tensor("float32"))
+
+
+@pytest.mark.parametrize(("kind", "counts"), [("int32", [-1, 40]), ("uint8", [8, 9])])
+def test_a_shift_stays_within_the_width(once, kind, counts):
+    once.check("RIGHT_SHIFT", [constant([200, 200], kind), constant(counts, kind)], Tensor(kind))

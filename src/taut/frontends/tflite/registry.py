@@ -25,8 +25,13 @@ class Slot:
     declared: TensorDef
 
     @property
-    def is_quantized(self) -> bool:
+    def has_scale(self) -> bool:
         return self.declared.parameters is not None
+
+    @property
+    def is_quantized(self) -> bool:
+        """Wider integers are plain numbers to all but products and conversions, whatever scale they carry."""
+        return self.has_scale and np.dtype(self.declared.dtype).itemsize <= 2
 
     @property
     def is_shifted(self) -> bool:
@@ -46,13 +51,17 @@ class Slot:
         parameters = self.declared.parameters
         return int(parameters.zero_points[0]) + 128 * self.is_shifted if parameters else 0
 
+    def is_like(self, other: "Slot") -> bool:
+        """Whether the same held numbers mean the same in both."""
+        return (self.scale, self.zero_point, self.dtype) == (other.scale, other.zero_point, other.dtype)
+
     def flip(self, x: Value) -> Value:
         """From the model's type to the one that is held, or back."""
         return flip_sign(x) if self.is_shifted else x
 
     def store(self, real: Value) -> Value:
         """Real numbers, quantised if this tensor is."""
-        if not self.is_quantized:
+        if not self.has_scale or real.dtype == self.dtype:
             return real.cast(self.dtype)
         return quantize(
             real, ir.constant(self.scale, F32), ir.constant(self.zero_point, self.dtype), Rounding.HALF_AWAY
@@ -86,6 +95,10 @@ class Tensor(Slot):
             return arranged(along(ir.constant(vector), parameters.axis, self.rank))
 
         return Quantized(arranged(self.value), lined_up(parameters.scales), self.flip(lined_up(parameters.zero_points)))
+
+    def stored(self) -> Value:
+        """In the model's own type."""
+        return self.flip(self.value)
 
     def centred(self) -> Value:
         return self.quantized().centred()

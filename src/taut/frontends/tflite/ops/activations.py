@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from taut import ir
-from taut.frontends.tflite.ops.results import CLIPS, activate, finish_steps, saturate
+from taut.frontends.tflite.ops.results import CLIPS, activate, finish_steps, saturate, tabulated
 from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Value
 from taut.ir.dtypes import I16, I32, U8, lowest
@@ -15,7 +15,7 @@ from taut.nn.quantization import Rounding
 from taut.nn.softmax import log_softmax, softmax
 
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
-    **{name.upper(): partial(ir.apply, name) for name in ("abs", "neg", "exp", "log", "sqrt", "sin", "cos", "tanh")},
+    **{name.upper(): partial(ir.apply, name) for name in ("abs", "exp", "log", "sqrt", "sin", "cos", "tanh")},
     **{name.upper(): partial(ir.apply, name) for name in ("floor", "ceil", "round")},
     "LOGISTIC": partial(ir.apply, "sigmoid"),
     "LOGICAL_NOT": partial(ir.apply, "not"),
@@ -26,18 +26,12 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
 }
 
 
-def _tabulated(x: Tensor, function: Callable[[Tensor], Value]) -> Value:
-    if not x.is_quantized or x.dtype != U8:
-        return function(x)
-    return ir.take(function(Tensor(x.declared, ir.constant(np.arange(256), U8))), x.value.cast(I32), 0)
-
-
 def _on_reals(operation: Operation, x: Tensor, function: Callable[[Value], Value]) -> Value:
     result = operation.result
     if not result.is_quantized:
         return function(x.real())
     zero_point, per_step = ir.constant(result.zero_point, result.dtype), 1 / np.float32(result.scale)
-    return _tabulated(
+    return tabulated(
         x, lambda t: quantization.to_integers(function(t.real()) * per_step, zero_point, Rounding.HALF_AWAY)
     )
 
@@ -45,6 +39,11 @@ def _on_reals(operation: Operation, x: Tensor, function: Callable[[Value], Value
 @op(*_FUNCTIONS)
 def unary(operation: Operation, x: Tensor) -> Value:
     return _on_reals(operation, x, _FUNCTIONS[operation.name])
+
+
+@op("NEG")
+def negative(operation: Operation, x: Tensor) -> Value:
+    return operation.result.flip(-x.stored())  # LiteRT looks at no scale or zero point
 
 
 @op("GELU")
@@ -103,7 +102,7 @@ def hard_swish(operation: Operation, x: Tensor) -> Value:
         gated = doubled(ir.apply("shr", gate + 2**15, 1) * plain / 2**15, plain_exponent)
         return finish_steps(operation, fixed_point.shift_right(gated, max(-plain_exponent, 0)))
 
-    return _tabulated(x, in_16_bits)
+    return tabulated(x, in_16_bits)
 
 
 @op("SOFTMAX")

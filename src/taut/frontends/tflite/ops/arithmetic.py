@@ -1,15 +1,17 @@
 """Element-wise operators of several inputs, and conversions."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
 from taut import ir
-from taut.frontends.tflite.ops.results import finish_real, finish_scaled, requantize
-from taut.frontends.tflite.registry import Operation, Tensor, op
+from taut.frontends.tflite.ops.results import finish_real, finish_scaled, finish_steps, saturate
+from taut.frontends.tflite.registry import Operation, Slot, Tensor, op
 from taut.ir import Value
-from taut.ir.dtypes import BOOL, FLOATS, I16, I32
+from taut.ir.dtypes import BOOL, F64, FLOATS, I16, U8
 from taut.nn import fixed_point
+from taut.nn.activations import clip
 from taut.nn.arithmetic import floor_remainder
 
 
@@ -25,11 +27,21 @@ def _on_common_scale(a: Tensor, b: Tensor, headroom: int) -> tuple[Value, Value,
     return converted(a), converted(b), unit / 2**headroom
 
 
+def _shifts_to(result: Slot, *terms: Tensor) -> list[int] | None:
+    """If every scale is a power of two, as nearly as LiteRT asks: how far right each term shifts to the result's."""
+    exponents = [math.log2(each.scale) for each in (result, *terms)]
+    shifts = [round(exponents[0]) - round(exponent) for exponent in exponents[1:]]
+    return shifts if min(shifts) >= 0 and all(abs(each - round(each)) < 1e-3 for each in exponents) else None
+
+
 @op("ADD", "SUB")
 def add(operation: Operation, a: Tensor, b: Tensor) -> Value:
     function = operation.name.lower()
     if not a.is_quantized:
         return finish_real(operation, ir.apply(function, a.value, b.value))
+    if a.dtype == I16 and operation.option("pot_scale_int16") and (shifts := _shifts_to(operation.result, a, b)):
+        terms = (fixed_point.shift_right(x.centred(), shift) for x, shift in zip((a, b), shifts, strict=True))
+        return finish_steps(operation, ir.apply(function, *terms))
     left, right, step = _on_common_scale(a, b, 15 if a.dtype == I16 else 20)
     return finish_scaled(operation, ir.apply(function, left, right), step / operation.result.scale)
 
@@ -53,24 +65,31 @@ def squared_difference(operation: Operation, a: Tensor, b: Tensor) -> Value:
 
 
 def _floor_div(a: Value, b: Value) -> Value:
-    return ir.apply("floor", a / b) if a.dtype in FLOATS else (a - floor_remainder(a, b)) / b
+    if a.dtype in FLOATS:  # in float64, so 1 over 0.1 is 9
+        return ir.apply("floor", a.cast(F64) / b.cast(F64)).cast(a.dtype)
+    return (a - floor_remainder(a, b)) / b
 
 
-_ON_REALS: dict[str, Callable[[Value, Value], Value]] = {
-    "DIV": operator.truediv,
-    "POW": partial(ir.apply, "pow"),
+_ON_REALS: dict[str, Callable[[Value, Value], Value]] = {"DIV": operator.truediv, "POW": partial(ir.apply, "pow")}
+# LiteRT looks at no scale or zero point for these.
+_ON_STORED: dict[str, Callable[[Value, Value], Value]] = {
     "FLOOR_DIV": _floor_div,
     "FLOOR_MOD": floor_remainder,
     "LOGICAL_AND": operator.and_,
     "LOGICAL_OR": operator.or_,
     "BITWISE_XOR": partial(ir.apply, "xor"),
-    "RIGHT_SHIFT": partial(ir.apply, "shr"),
+    "RIGHT_SHIFT": lambda a, b: ir.apply("shr", a, clip(b, 0, 8 * a.dtype.itemsize - 1)),
 }
 
 
 @op(*_ON_REALS)
-def binary(operation: Operation, a: Tensor, b: Tensor) -> Value:
+def on_reals(operation: Operation, a: Tensor, b: Tensor) -> Value:
     return finish_real(operation, _ON_REALS[operation.name](a.real(), b.real()))
+
+
+@op(*_ON_STORED)
+def on_stored(operation: Operation, a: Tensor, b: Tensor) -> Value:
+    return operation.result.flip(_ON_STORED[operation.name](a.stored(), b.stored()))
 
 
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -86,7 +105,9 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
 @op(*_COMPARISONS)
 def compare(operation: Operation, a: Tensor, b: Tensor) -> Value:
     def comparable(x: Tensor) -> Value:
-        return fixed_point.scale(x.centred().cast(I32) * 256, x.scale) if x.is_quantized else x.value
+        # LiteRT orders int16 by the stored numbers.
+        is_scaled = x.is_quantized and (x.dtype == U8 or operation.name in ("EQUAL", "NOT_EQUAL"))
+        return fixed_point.scale(x.centred() * 256, x.scale) if is_scaled else x.value
 
     return _COMPARISONS[operation.name](comparable(a), comparable(b))
 
@@ -111,15 +132,20 @@ def select(operation: Operation, condition: Tensor, a: Tensor, b: Tensor) -> Val
 
 @op("CAST")
 def cast(operation: Operation, x: Tensor) -> Value:
-    result, value = operation.result, x.flip(x.value)
+    result, value = operation.result, x.stored()
     return ~value.eq(0) if result.dtype == BOOL else result.flip(value.cast(result.declared.dtype or BOOL))
 
 
 @op("QUANTIZE")
 def quantize(operation: Operation, x: Tensor) -> Value:
-    return requantize(x, operation.result) if x.is_quantized else operation.result.store(x.value)
+    result = operation.result
+    if not x.has_scale:
+        return result.store(x.value)
+    if x.is_like(result):
+        return x.value
+    return saturate(result, fixed_point.scale(x.centred(), x.scale / result.scale) + result.zero_point)
 
 
 @op("DEQUANTIZE")
 def dequantize(operation: Operation, x: Tensor) -> Value:
-    return x.real().cast(operation.result.dtype)
+    return (x.quantized().real() if x.has_scale else x.value).cast(operation.result.dtype)

@@ -1,6 +1,7 @@
 """The last steps of many operators: the fused activation, the zero point and saturation."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,7 @@ from taut import ir
 from taut.errors import UnsupportedError
 from taut.frontends.tflite.registry import Operation, Slot, Tensor
 from taut.ir import Value
-from taut.ir.dtypes import highest, lowest
+from taut.ir.dtypes import I32, U8, highest, lowest
 from taut.nn import fixed_point
 from taut.nn.activations import clip
 
@@ -65,14 +66,11 @@ def saturate(result: Slot, x: Value, real_range: Range = (None, None)) -> Value:
     return clip(x, least if low is None else held(low), most if high is None else held(high)).cast(result.dtype)
 
 
-def requantize(x: Tensor, result: Slot) -> Value:
-    """`x` with the scale and zero point of `result`."""
-    if not (x.is_quantized and result.is_quantized):
-        return x.value
-    if (x.scale, x.zero_point, x.dtype) == (result.scale, result.zero_point, result.dtype):
-        return x.value
-    steps = fixed_point.scale(x.centred(), x.scale / result.scale)
-    return saturate(result, steps + result.zero_point)
+def tabulated(x: Tensor, function: Callable[[Tensor], Value]) -> Value:
+    """For an 8-bit `x`, a look-up among the 256 results of `function`."""
+    if not x.is_quantized or x.dtype != U8:
+        return function(x)
+    return ir.take(function(Tensor(x.declared, ir.constant(np.arange(256), U8))), x.value.cast(I32), 0)
 
 
 def _fused_range(operation: Operation) -> Range:

@@ -3,12 +3,16 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
-from taut.frontends.tflite.ops.results import finish_held, requantize
-from taut.frontends.tflite.registry import Operation, Tensor, op
+from taut.frontends.tflite.ops.results import finish_held, tabulated
+from taut.frontends.tflite.registry import Operation, Slot, Tensor, op
 from taut.ir import Dim, Value, dims
+from taut.ir.dtypes import F32
 from taut.nn import arranging
+from taut.nn.quantization import Rounding, to_integers
 
 
 @op("RESHAPE")
@@ -46,8 +50,17 @@ def reverse(operation: Operation, x: Tensor, axes: Tensor) -> Value:
 
 @op("CONCATENATION")
 def concatenation(operation: Operation, *parts: Tensor) -> Value:
-    joined = ir.concat([requantize(part, operation.result) for part in parts], operation.option("axis"))
+    joined = ir.concat([_converted(part, operation.result) for part in parts], operation.option("axis"))
     return finish_held(operation, joined)
+
+
+def _converted(part: Tensor, result: Slot) -> Value:
+    """With the scale and zero point of `result`. Here, unlike in QUANTIZE, LiteRT works in float32."""
+    if not (part.is_quantized and result.is_quantized) or part.is_like(result):
+        return part.value
+    factor = np.float32(part.scale) * (1 / np.float32(result.scale))
+    offset, zero_point = -part.zero_point * factor, ir.constant(result.zero_point, result.dtype)
+    return tabulated(part, lambda x: to_integers(x.value.cast(F32) * factor + offset, zero_point, Rounding.HALF_AWAY))
 
 
 @op("PACK")
