@@ -6,8 +6,9 @@ from support.torch_programs import assert_agrees, build, check, export
 from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
-from taut.errors import UnsupportedError
+from taut.errors import InputError, ModelError, UnsupportedError
 from taut.frontends.torch import read
+from taut.ir import dims, interpreter
 
 
 def random(*shape):
@@ -219,3 +220,48 @@ def test_padding_that_also_cuts_and_factors_that_barely_stretch_agree_with_pytor
         return padded, [F.interpolate(x, scale_factor=factor) for factor in (1.1, 2.1, (1.1, 30.1))]
 
     check(function, random(1, 2, 5, 7))
+
+
+@pytest.mark.filterwarnings("ignore:Since version 1.3.0")
+def test_narrow_types_and_empty_or_lone_elements_agree_with_pytorch():
+    def function(x):
+        small, large, nothing = (x * 1e-3).half(), torch.tensor(1e5), x[:, :0] > 0
+        pixels = (x * 200).byte()
+        return (
+            [pixels, (x * 200).char(), (x * 40_000).short(), small * large, x.half() / large],
+            [small.clone().mul_(large.expand(4)), pixels.clone().remainder_(pixels.int() + 200)],
+            [nothing.any(), nothing.any(1), nothing.all(), torch.arange(-2.5, 5, dtype=torch.int64)],
+            [F.affine_grid(x[:, :2, :3], (2, 1, 1, 4), align_corners=True)],
+        )
+
+    check(function, random(2, 3, 4))
+
+
+def test_interpolation_in_fixed_point_is_refused():
+    program = export(lambda x: F.interpolate(x.byte(), (3, 3), mode="bilinear"), random(1, 1, 2, 2))
+    with pytest.raises(UnsupportedError, match="float"):
+        build(read(program))
+
+
+class Choosy(torch.nn.Module):
+    def forward(self, factor, input, extras):
+        (length,), (other,) = input.shape, extras["Other.one"].shape
+        return input * factor if length / 3 > 1.5 and other % 2 == 0 and round(other**0.5) != 3 else input + 9
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_shapes_that_would_take_another_path_than_the_trace_are_refused(strict):
+    auto = {0: torch.export.Dim.AUTO}
+    example, shapes = (2, torch.ones(6), {"Other.one": torch.ones(4)}), (None, auto, {"Other.one": auto})
+    source = read(torch.export.export(Choosy(), example, dynamic_shapes=shapes, strict=strict))
+    names = [port.name for port in source.inputs]
+    bounded = source.build({name: (dims.bounded(name, 1, 20),) for name in names}, {}, {})
+    for lengths in [(5, 14), (4, 4), (6, 5), (6, 10)]:
+        arrays = [torch.ones(length).numpy() for length in lengths]
+        if lengths == (5, 14):
+            assert interpreter.run(bounded.graph, arrays)[0].tolist() == [2] * 5
+            continue
+        with pytest.raises(InputError, match="exported only for"):
+            interpreter.run(bounded.graph, arrays)
+        with pytest.raises(ModelError, match="exported only for"):
+            source.build({name: array.shape for name, array in zip(names, arrays, strict=True)}, {}, {})

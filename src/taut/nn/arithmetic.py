@@ -18,6 +18,10 @@ def floor_remainder(a: Value, b: Value) -> Value:
     return ir.where(crosses, rest + b, rest)
 
 
+def truncate(x: Value) -> Value:
+    return ir.where(x < 0, ir.apply("ceil", x), ir.apply("floor", x)) if x.dtype in dtypes.FLOATS else x
+
+
 def sign(x: Value) -> Value:
     """0 for NaN."""
     return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)

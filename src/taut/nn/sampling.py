@@ -79,7 +79,9 @@ def affine_grid(theta: Value, space: Sequence[Dim], align_corners: bool) -> Valu
     grid = ir.take(maps, ir.constant(rank), -1)
     for axis, length in enumerate(space, 1):
         doubled = (ir.iota(length) * 2).cast(theta.dtype)
-        places = (doubled / dims.maximum(length - 1, 1) if align_corners else (doubled + 1) / length) - 1
+        places = (doubled + 1) / length - 1
+        if align_corners:  # a lone element has no corners, and stays in the middle
+            places = ir.where(ir.sizes(length) > 1, doubled / dims.maximum(length - 1, 1) - 1, places)
         grid = grid + ir.take(maps, ir.constant(rank - axis), -1) * along(places, axis, rank + 2)
     return grid
 

@@ -1,8 +1,7 @@
-"""The open dimensions of a program's inputs, and what the trace assumed of them."""
+"""The open dimensions of a program's inputs: their names, their ranges and the relations between them."""
 
 import contextlib
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from taut import ir
@@ -11,16 +10,12 @@ from taut.frontends.torch import sizes
 from taut.frontends.torch.schema import Recorded
 from taut.ir import Dim, Shape
 
-# PyTorch traces as if no open size were 0 or 1, and its programs still serve a size of 1.
-_NOT_ONE = re.compile(r"L\S+\.size\(\)\[\d+\] != 1")
-
 
 class Dimensions:
     """A program keeps no `Dim` names, so each is named after the first input and axis that has it."""
 
-    def __init__(self, inputs: Mapping[str, Recorded], ranges: Mapping[str, Any], guards: Sequence[str]) -> None:
+    def __init__(self, inputs: Mapping[str, Recorded], ranges: Mapping[str, Any]) -> None:
         self._inputs = inputs
-        self._guards = [guard for guard in guards if not _NOT_ONE.fullmatch(guard)]
         self._ranges: dict[str, tuple[int, int | None]] = {
             symbol: (1 if (span["min_val"] or 0) <= 2 else span["min_val"], span["max_val"])
             for symbol, span in ranges.items()
@@ -43,32 +38,27 @@ class Dimensions:
         bounds = {}
         for text, name in self._names.items():
             with contextlib.suppress(sizes.UnknownError):
-                dim = sizes.evaluate(text, bounded, {})
+                dim = sizes.evaluate(text, bounded)
                 bounds[name] = (max(ir.dims.lower(dim), 0), ir.dims.upper(dim))
         return bounds
 
     def require(self, shapes: Mapping[str, Shape]) -> None:
-        """The trace took one path through the model's Python, and is right only for shapes that take the same."""
         symbols: dict[str, Dim] = {}
         for name, tensor in self._inputs.items():
             for axis, (size, given) in enumerate(zip(tensor.shape, shapes[name], strict=True)):
                 what = f"axis {axis} of input {name!r} does not fit the shapes that the program was exported for"
                 ir.same_size(given, size if isinstance(size, int) else self._solve(size, given, symbols, what), what)
-        for guard in self._guards:
-            with contextlib.suppress(sizes.UnknownError):  # such as one on strides, which the IR does not have
-                holds = sizes.evaluate(guard, symbols, shapes)
-                ir.require_at_most(1, holds, f"the program was exported only for shapes with {guard}")
 
     def _solve(self, text: str, given: Dim, symbols: dict[str, Dim], what: str) -> Dim:
         """The size in `text`, whose one new symbol, if it has one, is settled by `given`."""
         try:
             for symbol in (name for name in sizes.symbols_in(text) if name not in symbols):
-                offset, at_one = (sizes.evaluate(text, symbols | {symbol: value}, {}) for value in (0, 1))
+                offset, at_one = (sizes.evaluate(text, symbols | {symbol: value}) for value in (0, 1))
                 symbols[symbol] = (given - offset) // (at_one - offset)
                 low, high = self._ranges.get(symbol, (1, None))
                 ir.require_at_most(low if low > 1 else 0, symbols[symbol], what)
                 if high:
                     ir.require_at_most(symbols[symbol], high, what)
-            return sizes.evaluate(text, symbols, {})
+            return sizes.evaluate(text, symbols)
         except sizes.UnknownError:
             raise UnsupportedError(f"an input has the size {text}. Give it a dimension of its own.") from None

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from taut import ir
@@ -10,6 +11,7 @@ from taut.frontends.blame import blame
 from taut.frontends.source import ObstaclesError
 from taut.frontends.torch import registry
 from taut.frontends.torch.aliases import Tensor, View
+from taut.frontends.torch.promotion import convert, promote
 from taut.frontends.torch.registry import Aliasing, Node, Operator
 from taut.frontends.torch.schema import Call, Graph, Name, Recorded
 from taut.ir import Value
@@ -63,6 +65,10 @@ def _evaluate(graph: Graph, call: Call, arguments: list[Any], keywords: dict[str
     first = next(iter(call.arguments), None)
     node = Node(graph.tensors.get(first.text) if isinstance(first, Name) else None, next(iter(recorded), None))
     plain, plain_keywords = _read([arguments, keywords])
+    if operator.in_place and node.result:
+        # It computes as its functional twin would, and only then converts to the type of the tensor that it changes.
+        tensors = (argument for argument in plain if isinstance(argument, Value))
+        node = replace(node, result=replace(node.result, dtype=promote(*tensors)))
     results = [
         _as_recorded(result, expected)
         for result, expected in zip(_flat([operator.function(node, *plain, **plain_keywords)]), recorded, strict=False)
@@ -120,7 +126,7 @@ def _has_true(arguments: list[Any]) -> bool:
 
 def _cond(condition: Any, if_true: Graph, if_false: Graph, operands: list[Any]) -> list[Tensor]:
     """PyTorch lets neither branch change or return its operands."""
-    chosen = registry.convert(_read(condition), BOOL)
+    chosen = convert(_read(condition), BOOL)
     results = ir.branch(chosen, lambda: _read(run(if_true, operands)), lambda: _read(run(if_false, operands)))
     return [Tensor(result) for result in results]
 
@@ -132,7 +138,7 @@ def _as_recorded(result: Any, expected: Recorded | None) -> Any:
     if result.rank != len(expected.shape) or any(type(a) is type(b) is int and a != b for a, b in pairs):
         noted = [size if isinstance(size, int) else "?" for size in expected.shape]
         raise ModelError(f"its result has shape {list(result.shape)}, but PyTorch recorded {noted}")
-    return result.cast(expected.dtype)
+    return convert(result, expected.dtype)
 
 
 def _look_up(item: Any, scope: dict[str, Any]) -> Any:

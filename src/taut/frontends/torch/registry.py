@@ -4,18 +4,12 @@ import enum
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
-import numpy as np
-
-from taut import ir
+from taut.frontends.torch.promotion import Argument, convert
 from taut.frontends.torch.schema import Recorded
 from taut.ir import Value
-from taut.ir.dims import Expr
 from taut.ir.dtypes import BOOL, F32, HALVES, I32, DType
-
-Scalar: TypeAlias = float | Expr
-Argument: TypeAlias = Value | Scalar
 
 
 @dataclass(frozen=True)
@@ -33,13 +27,9 @@ class Node:
     def operand(self, argument: Argument) -> Value:
         """`argument`, in the type that the result is computed in. The importer converts the result back."""
         wide = F32 if self.dtype in HALVES else I32 if self.dtype == BOOL else self.dtype
-        return convert(argument, self.dtype).cast(wide) if isinstance(argument, Value) else convert(argument, wide)
-
-
-def convert(argument: Argument, dtype: DType) -> Value:
-    if isinstance(argument, Value):
-        return argument.cast(dtype)
-    return (ir.sizes(argument) if isinstance(argument, Expr) else ir.constant(np.asarray(argument))).cast(dtype)
+        # A number, or a tensor of rank 0, is not rounded to a half type on its way.
+        is_number = not isinstance(argument, Value) or (argument.rank == 0 and self.dtype in HALVES)
+        return convert(argument, wide if is_number else self.dtype).cast(wide)
 
 
 class Aliasing(enum.Enum):

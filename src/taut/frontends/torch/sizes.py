@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 
-from taut.ir import Dim, Shape, dims
+from taut.ir import Dim, dims
 
 
 class UnknownError(Exception):
@@ -50,9 +50,7 @@ def symbols_in(text: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"Symbol\('(\w+)'", text)))
 
 
-def evaluate(text: str, symbols: Mapping[str, Dim], shapes: Mapping[str, Shape]) -> Dim:
-    """`shapes` are those of the inputs, which a guard reads as `L['x'].size()[0]`."""
-
+def evaluate(text: str, symbols: Mapping[str, Dim]) -> Dim:
     def fold(name: str, *operands: ast.expr) -> Dim:
         name = _SPELLINGS.get(name.lower(), name.lower())
         if name not in BINARY:
@@ -79,14 +77,6 @@ def evaluate(text: str, symbols: Mapping[str, Dim], shapes: Mapping[str, Shape])
                 return fold(type(logic).__name__, *operands)
             case ast.Compare(left, [relation], [right]):
                 return fold(type(relation).__name__, left, right)
-            case ast.Subscript(ast.Call(ast.Attribute(tensor, "size")), ast.Constant(int(axis))):
-                if (name := _input_name(tensor)) in shapes:
-                    return shapes[name][axis]
         raise UnknownError
 
     return visit(ast.parse(text, mode="eval").body)
-
-
-def _input_name(path: ast.expr) -> str:
-    """`L['pair'][0]` is the input `pair_0`."""
-    return "_".join(re.findall(r"\w+", ast.unparse(path))[1:]).lower()

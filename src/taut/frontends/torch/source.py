@@ -12,7 +12,7 @@ from taut import ir
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.blame import blame
 from taut.frontends.source import Declared, ObstaclesError, fed_back, ports_of
-from taut.frontends.torch import archive, importer
+from taut.frontends.torch import archive, guards, importer
 from taut.frontends.torch.aliases import Tensor
 from taut.frontends.torch.dimensions import Dimensions
 from taut.frontends.torch.schema import Name, only_item, parse_argument, parse_graph
@@ -45,6 +45,7 @@ class TorchSource:
         self._graph = parse_graph(module["graph"])
 
         self._stored: dict[str, tuple[str, np.ndarray]] = {}
+        self._arguments: list[str | None] = []
         inputs = {}
         for kind, spec in map(only_item, module["signature"]["input_specs"]):
             if kind in ("parameter", "buffer", "tensor_constant"):
@@ -54,9 +55,13 @@ class TorchSource:
             elif kind == "user_input" and "as_tensor" in spec["arg"]:
                 name = parse_argument(spec["arg"]).text
                 inputs[name] = self._graph.tensors[name]
-            elif kind != "constant_input":
+                self._arguments.append(name)
+            elif kind == "constant_input":
+                self._arguments.append(None)
+            else:
                 raise UnsupportedError(f"its input {json.dumps(spec)} is not a tensor. Pass a tensor in its place.")
-        self._dimensions = Dimensions(inputs, document["range_constraints"], document.get("guards_code") or ())
+        self._dimensions = Dimensions(inputs, document["range_constraints"])
+        self._guards = document.get("guards_code") or ()
         self._output_places = self._find_outputs(module)
         outputs = {name: self._graph.tensors[self._graph.outputs[at].text] for name, at in self._output_places.items()}
         self.inputs, self.outputs = (
@@ -88,7 +93,10 @@ class TorchSource:
         return Module(graph, ports[:split], ports_of(results), ports[split:])
 
     def _run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
-        self._dimensions.require({name: value.shape for name, value in inputs.items()})
+        shapes = {name: value.shape for name, value in inputs.items()}
+        self._dimensions.require(shapes)
+        for guard in self._guards:
+            guards.require(guard, shapes, self._arguments)
         tensors = {name: Tensor(value) for name, value in inputs.items()}
         for name, (stored, array) in self._stored.items():
             tensors[name] = Tensor(ir.constant(array))

@@ -1,19 +1,13 @@
 """Activation functions."""
 
-from collections.abc import Callable
-
 from taut import ir
 from taut.errors import UnsupportedError
+from taut.frontends.torch.ops.elementwise import unary
 from taut.frontends.torch.registry import Aliasing, Node, op
 from taut.ir import Value
 from taut.ir.dtypes import DType
 from taut.nn import activations, softmax
 from taut.nn.norms import per_channel
-
-
-def _widened(function: Callable[[Value], Value]) -> Callable[..., Value]:
-    return lambda node, x: function(node.operand(x))
-
 
 for _name, _function in {
     "relu": activations.relu,
@@ -24,7 +18,7 @@ for _name, _function in {
     "hardsigmoid": activations.hard_sigmoid,
     "log_sigmoid": lambda x: -activations.softplus(-x),
 }.items():
-    op(_name)(_widened(_function))
+    op(_name)(unary(_function))
 
 
 @op("gelu")

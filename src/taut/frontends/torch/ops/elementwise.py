@@ -4,35 +4,17 @@ import math
 from collections.abc import Callable
 
 import ml_dtypes
-import numpy as np
 
 from taut import ir
-from taut.frontends.torch.registry import Argument, Node, convert, op
+from taut.frontends.torch.promotion import Argument, convert, promote
+from taut.frontends.torch.registry import Node, op
 from taut.ir import Value
-from taut.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, I32, I64, DType
+from taut.ir.dtypes import BOOL, F32, F64, FLOATS, I32, I64, DType
 from taut.nn import arithmetic
 from taut.nn.activations import clip
 
 
-def promote(*arguments: Argument) -> DType:
-    """PyTorch's `result_type`: the highest kind wins. Within it, tensors outrank those of rank 0, and they numbers."""
-
-    def standing(argument: Argument) -> tuple[int, int, DType]:
-        if isinstance(argument, Value):
-            dtype, priority = argument.dtype, 2 if argument.rank else 1
-        else:
-            dtype, priority = BOOL if isinstance(argument, bool) else F32 if isinstance(argument, float) else I64, 0
-        return 2 if dtype in FLOATS else int(dtype != BOOL), priority, dtype
-
-    ranked = [standing(argument) for argument in arguments]
-    best = max(entry[:2] for entry in ranked)
-    winners = {entry[2] for entry in ranked if entry[:2] == best}
-    if len(winners) > 1 and winners & {*HALVES}:
-        return F64 if F64 in winners else F32
-    return np.result_type(*winners)
-
-
-def _unary(function: Callable[[Value], Value]) -> Callable[..., Value]:
+def unary(function: Callable[[Value], Value]) -> Callable[..., Value]:
     return lambda node, x: function(node.operand(x))
 
 
@@ -44,15 +26,11 @@ def _rounding(name: str) -> Callable[[Value], Value]:
     return lambda x: ir.apply(name, x) if x.dtype in FLOATS else x
 
 
-def _truncate(x: Value) -> Value:
-    return ir.where(x < 0, ir.apply("ceil", x), ir.apply("floor", x)) if x.dtype in FLOATS else x
-
-
 _SAME_NAMES = "abs neg exp expm1 log log1p sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh sigmoid erf"
 _UNARY: dict[str, Callable[[Value], Value]] = {
     **{name: _primitive(name) for name in _SAME_NAMES.split()},
     **{name: _rounding(name) for name in ("floor", "ceil", "round")},
-    "trunc": _truncate,
+    "trunc": arithmetic.truncate,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / ir.apply("sqrt", x),
@@ -61,7 +39,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "sign": arithmetic.sign,
 }
 for _name, _function in _UNARY.items():
-    op(_name)(_unary(_function))
+    op(_name)(unary(_function))
 
 
 def _arithmetic(function: str) -> Callable[..., Value]:
@@ -98,7 +76,7 @@ def divide(node: Node, a: Argument, b: Argument, rounding_mode: str | None = Non
     if rounding_mode == "floor":
         return floor_divide(node, a, b)
     quotient = node.operand(a) / node.operand(b)
-    return _truncate(quotient) if rounding_mode else quotient
+    return arithmetic.truncate(quotient) if rounding_mode else quotient
 
 
 @op("floor_divide floor_divide.Scalar")

@@ -6,10 +6,11 @@ from typing import Any
 
 from taut import ir
 from taut.errors import UnsupportedError
-from taut.frontends.torch.registry import Aliasing, Argument, Node, Scalar, convert, op
+from taut.frontends.torch.promotion import Argument, Scalar, convert
+from taut.frontends.torch.registry import Aliasing, Node, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dims import Expr
-from taut.ir.dtypes import F64, FLOATS, DType
+from taut.ir.dtypes import F64, FLOATS, I64, DType
 from taut.nn import arranging
 
 
@@ -56,6 +57,11 @@ def count_to(node: Node, end: Scalar, dtype: DType | None = None) -> Value:
 
 @op("arange.start arange.start_step")
 def arange(node: Node, start: Any, end: Any, step: Any = 1, dtype: DType | None = None) -> Value:
+    if node.dtype not in FLOATS:
+        ends = [int(number) if isinstance(number, float) else number for number in (start, end, step)]
+        if node.dtype != I64 and ends != [start, end, step]:  # PyTorch would count by the fractions, and step without
+            raise UnsupportedError(f"it counts in fractions, but gives {node.dtype}. Give it a floating-point type.")
+        start, end, step = ends
     if not any(isinstance(number, Expr) for number in (start, end, step)):
         count: Dim = math.ceil((end - start) / step)
     else:

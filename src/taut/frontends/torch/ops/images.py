@@ -6,9 +6,10 @@ from typing import Any
 from taut import ir
 from taut.errors import UnsupportedError
 from taut.frontends.torch.ops.shapes import fixed
-from taut.frontends.torch.registry import Node, convert, op
+from taut.frontends.torch.promotion import convert
+from taut.frontends.torch.registry import Node, op
 from taut.ir import Dim, Value, dims
-from taut.ir.dtypes import F32
+from taut.ir.dtypes import F32, FLOATS
 from taut.nn import convolution, interpolation, norms, pooling, resize, sampling
 from taut.nn.axes import along
 from taut.nn.sliding import Sliding
@@ -195,6 +196,8 @@ def _nearest(offset: float) -> Callable[..., Value]:
 
 def _interpolating(kernel: interpolation.Kernel) -> Callable[..., Value]:
     def upsample(node: Node, x: Value, sizes: Any, align_corners: bool, factors: Sequence[float] | None) -> Value:
+        if x.dtype not in FLOATS:
+            raise UnsupportedError(f"it interpolates {x.dtype} in fixed point. Convert the image with .float() first.")
         x = node.operand(x)
         for axis, size, step in _stretches(x, sizes, factors):
             if size == x.shape[axis] and kernel is interpolation.LINEAR:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from taut import ir
 from taut.errors import UnsupportedError
-from taut.frontends.torch.registry import Argument, Node, convert, op
+from taut.frontends.torch.promotion import Argument, convert
+from taut.frontends.torch.registry import Node, op
 from taut.ir import Value
 from taut.ir.dtypes import BOOL, U8
 from taut.nn.axes import along

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from taut import ir
@@ -22,13 +23,13 @@ def _over(x: Value, dim: Axes, keepdim: bool, reduce: Callable[[Value, list[int]
 
 def _reduction(function: str) -> Callable[..., Value]:
     return lambda node, x, dim=None, keepdim=False, dtype=None: _over(
-        node.operand(x), dim, keepdim, lambda wide, axes: ir.reduce(function, wide, axes)
+        node.operand(x), dim, keepdim, partial(ir.reduce, function)
     )
 
 
 def _truth(function: str) -> Callable[..., Value]:
     return lambda node, x, dim=None, keepdim=False: (
-        x.cast(BOOL) if dim == [] else _reduction(function)(node, x.cast(BOOL), dim, keepdim)
+        x.cast(BOOL) if dim == [] else _over(x.cast(BOOL), dim, keepdim, partial(ir.reduce, function))
     )
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from taut import ir
 from taut.errors import UnsupportedError
 from taut.frontends.torch import sizes
-from taut.frontends.torch.registry import Argument, Node, convert, op
+from taut.frontends.torch.promotion import Argument, convert
+from taut.frontends.torch.registry import Node, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dims import Expr
 from taut.ir.dtypes import BOOL, F64, I32

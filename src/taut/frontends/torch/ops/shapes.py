@@ -5,7 +5,8 @@ from typing import Any
 
 from taut import ir
 from taut.errors import UnsupportedError
-from taut.frontends.torch.registry import Aliasing, Node, convert, op
+from taut.frontends.torch.promotion import convert
+from taut.frontends.torch.registry import Aliasing, Node, op
 from taut.ir import Dim, Value, dims
 from taut.nn import arranging
 from taut.nn.axes import along
