@@ -22,7 +22,6 @@ Each is compiled to C and run. Only the inputs that decide shapes or axes are fr
 
 A *refused* test gets an error that names the operator or the type. An *inexact* test expects the rounding errors of the
 code that made it, so it is compared with another oracle. A test counts for each operator in its graph.
-`taut.backend` is ONNX's standard backend interface: `prepare`, `run_model`, `run_node` and `supports_device`.
 taut also has one operator of its own, [`ai.taut::Barrier`](distributed.md#the-barrier-in-a-model).
 
 To write this page again, run `python -m support.operator_page` in `tests/`.
