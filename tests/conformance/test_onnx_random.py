@@ -284,3 +284,16 @@ def test_determinants_pivot_and_survive_singular_matrices(size):
     x[0, 0, 0], x[1, :, 0] = 0, 0
     expected = np.linalg.det(x.astype(np.float64)).astype(np.float32)
     assert_same(run_interpreter(*one_node("Det", [x])), [expected], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "constants", "attributes"),
+    [
+        *(("Cast", [np.array([300.7, -1.5, -200, 70_000], np.float32)], [], {"to": to}) for to in (2, 3, 4, 5)),
+        ("ReduceL2", [np.array([-7, 2**30, 2**30], np.int32)], [], {}),
+        ("AffineGrid", [np.arange(6, dtype=np.float32).reshape(1, 2, 3)], [[1, 1, 1, 4]], {"align_corners": 1}),
+    ],
+)
+def test_what_the_specification_leaves_open_is_as_in_onnx_runtime(op_type, inputs, constants, attributes):
+    model, feeds = one_node(op_type, inputs, constants, **attributes)
+    assert_same(run_interpreter(model, feeds), run_onnxruntime(model, feeds))

@@ -22,6 +22,12 @@ def truncate(x: Value) -> Value:
     return ir.where(x < 0, ir.apply("ceil", x), ir.apply("floor", x)) if x.dtype in dtypes.FLOATS else x
 
 
+def wrapping_cast(x: Value, dtype: dtypes.DType) -> Value:
+    """Floats wrap into 8 and 16 bits, as PyTorch and ONNX Runtime have them do. `ir.cast` would saturate."""
+    is_narrowed = x.dtype in dtypes.FLOATS and dtype in dtypes.INTEGERS and dtype.itemsize < 4
+    return (x.cast(dtypes.I32) if is_narrowed else x).cast(dtype)
+
+
 def sign(x: Value) -> Value:
     """0 for NaN."""
     return (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)

@@ -70,8 +70,11 @@ def grid_sample(x: Value, grid: Value, kernel: Kernel | None, padding: str, alig
     return picked if fold else ir.where(reduce(operator.and_, itertools.starmap(is_inside, nearest)), picked, 0)
 
 
-def affine_grid(theta: Value, space: Sequence[Dim], align_corners: bool) -> Value:
-    """A grid for `grid_sample`, from matrices of shape (batch, axes, axes + 1)."""
+def affine_grid(theta: Value, space: Sequence[Dim], align_corners: bool, lone: int) -> Value:
+    """A grid for `grid_sample`, from matrices of shape (batch, axes, axes + 1).
+
+    The one element of an axis cannot lie on both corners. With `align_corners`, it lies at `lone`.
+    """
     rank = len(space)
     if theta.shape[1:] != (rank, rank + 1):
         raise ModelError(f"{theta} holds no affine maps of {rank} axes")
@@ -80,8 +83,8 @@ def affine_grid(theta: Value, space: Sequence[Dim], align_corners: bool) -> Valu
     for axis, length in enumerate(space, 1):
         doubled = (ir.iota(length) * 2).cast(theta.dtype)
         places = (doubled + 1) / length - 1
-        if align_corners:  # a lone element has no corners, and stays in the middle
-            places = ir.where(ir.sizes(length) > 1, doubled / dims.maximum(length - 1, 1) - 1, places)
+        if align_corners:
+            places = ir.where(ir.sizes(length) > 1, doubled / dims.maximum(length - 1, 1) - 1, lone)
         grid = grid + ir.take(maps, ir.constant(rank - axis), -1) * along(places, axis, rank + 2)
     return grid
 

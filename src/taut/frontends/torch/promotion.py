@@ -7,7 +7,8 @@ import numpy as np
 from taut import ir
 from taut.ir import Value
 from taut.ir.dims import Expr
-from taut.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, I8, I16, I32, I64, U8, DType
+from taut.ir.dtypes import BOOL, F32, F64, FLOATS, HALVES, I64, DType
+from taut.nn.arithmetic import wrapping_cast
 
 Scalar: TypeAlias = float | Expr
 Argument: TypeAlias = Value | Scalar
@@ -34,6 +35,4 @@ def promote(*arguments: Argument) -> DType:
 def convert(argument: Argument, dtype: DType) -> Value:
     if not isinstance(argument, Value):
         argument = ir.sizes(argument) if isinstance(argument, Expr) else ir.constant(np.asarray(argument))
-    if argument.dtype in FLOATS and dtype in (U8, I8, I16):
-        argument = argument.cast(I32)  # so that it wraps, where the IR's cast would saturate
-    return argument.cast(dtype)
+    return wrapping_cast(argument, dtype)

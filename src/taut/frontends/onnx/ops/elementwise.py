@@ -9,6 +9,7 @@ from taut.frontends.onnx.registry import Node, op
 from taut.frontends.onnx.tensors import to_dtype
 from taut.ir import Value
 from taut.ir.dtypes import BOOL, F64, FLOATS, HALVES, I64, INTEGERS
+from taut.nn import arithmetic
 
 _SAME_NAME = (
     *("Abs", "Neg", "Exp", "Expm1", "Log1p", "Sqrt", "Round", "Sigmoid"),
@@ -123,15 +124,13 @@ def power(node: Node, base: Value, exponent: Value) -> Value:
 def mod(node: Node, a: Value, b: Value) -> Value:
     if not node.attr("fmod", 0) and (folded := size_arithmetic.modulo(a, b)):
         return folded
-    remainder = ir.apply("rem", a, b)
     if node.attr("fmod", 0) or a.dtype.kind == "u":
+        return ir.apply("rem", a, b)
+    remainder = arithmetic.floor_remainder(a, b)
+    if a.dtype not in FLOATS:
         return remainder
-    # The result takes the sign of the divisor, even when it is zero.
-    if a.dtype in FLOATS:
-        zero = ir.where(b < 0, ir.constant(-0.0, a.dtype), 0.0)
-        remainder = ir.where(remainder.eq(0), zero, remainder)
-    wrong_sign = ir.where(b < 0, remainder > 0, remainder < 0)
-    return ir.where(wrong_sign, remainder + b, remainder)
+    # Even a zero takes the sign of the divisor.
+    return ir.where(remainder.eq(0), ir.where(b < 0, ir.constant(-0.0, a.dtype), 0.0), remainder)
 
 
 @op("BitShift")
@@ -164,12 +163,12 @@ def cast(node: Node, x: Value) -> Value:
     dtype = to_dtype(node.attr("to"))
     if dtype in INTEGERS:
         x = size_arithmetic.rounded_ratio(x, up=False) or x
-    return x.cast(dtype)
+    return arithmetic.wrapping_cast(x, dtype)
 
 
 @op("CastLike", keeps_halves=True)
 def cast_like(node: Node, x: Value, like: Value) -> Value:
-    return x.cast(like.dtype)
+    return arithmetic.wrapping_cast(x, like.dtype)
 
 
 @op("BitCast", keeps_halves=True)

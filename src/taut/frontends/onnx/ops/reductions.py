@@ -24,7 +24,7 @@ _REDUCTIONS: dict[str, Callable[[Value, Axes], Value]] = {
     "ReduceMean": norms.mean,
     "ReduceSumSquare": lambda x, axes: ir.reduce("add", x * x, axes),
     "ReduceL1": lambda x, axes: ir.reduce("add", ir.apply("abs", x), axes),
-    "ReduceL2": lambda x, axes: ir.apply("sqrt", _real(ir.reduce("add", x * x, axes))),
+    "ReduceL2": lambda x, axes: ir.apply("sqrt", ir.reduce("add", norms.lp_power(_real(x), 2), axes)),
     "ReduceLogSum": lambda x, axes: ir.apply("log", _real(ir.reduce("add", x, axes))),
     "ReduceLogSumExp": lambda x, axes: arithmetic.log_sum_exp(_real(x), axes),
 }

@@ -28,4 +28,4 @@ def affine_grid(node: Node, theta: Value, size: Value) -> Value:
     shape = known_dims(size, "size")
     if len(shape) not in (4, 5):
         raise ModelError(f"size must be the shape of a batch of images or volumes, not {shape}")
-    return sampling.affine_grid(theta, shape[2:], node.attr("align_corners", 0))
+    return sampling.affine_grid(theta, shape[2:], node.attr("align_corners", 0), lone=1)

@@ -257,4 +257,4 @@ def grid_sample(node: Node, x: Value, grid: Value, mode: int, padding: int, alig
 
 @op("affine_grid_generator")
 def affine_grid(node: Node, theta: Value, shape: Sequence[Dim], align_corners: bool) -> Value:
-    return sampling.affine_grid(node.operand(theta), shape[2:], align_corners)
+    return sampling.affine_grid(node.operand(theta), shape[2:], align_corners, lone=0)
