@@ -1,15 +1,16 @@
 """What every frontend offers: a model that has been read, and can be built for any shapes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from taut import ir
 from taut.errors import OptionError, UnsupportedError
-from taut.ir import Module, Port, Quantization, Shape, Value, same_size
+from taut.ir import Graph, Module, Node, Port, Quantization, Shape, Value
 
 
 @dataclass(frozen=True)
@@ -64,22 +65,44 @@ class Source(Protocol):
         ...
 
 
-def ports_of(values: Mapping[str, Value]) -> tuple[Port, ...]:
-    return tuple(Port(name, value.dtype, value.shape) for name, value in values.items())
+def bind(
+    inputs: Sequence[Declared], shapes: Mapping[str, Shape], constants: Mapping[str, np.ndarray]
+) -> dict[str, Value]:
+    """A constant for each input that is frozen, and a parameter for each other."""
+    return {
+        port.name: ir.constant(constants[port.name], port.dtype)
+        if port.name in constants
+        else ir.parameter(port.dtype, shapes[port.name])
+        for port in inputs
+    }
 
 
-def fed_back(state: Mapping[str, str], outputs: Mapping[str, Value], inputs: Mapping[str, Value]) -> list[Value]:
-    """The next state, each part checked against the input that it feeds."""
-    following = []
-    for name, fed in state.items():
-        output, held = outputs[name], inputs[fed]
-        if not isinstance(held.size, int):
-            raise OptionError(f"state {fed!r} needs a fixed shape, not {list(held.shape)}. Pin it with --shape.")
-        what = f"output {name!r} is {output}, so it cannot feed input {fed!r}, which is {held}"
-        pairs = list(zip(output.shape, held.shape, strict=False))
-        if (output.dtype, output.rank) != (held.dtype, held.rank) or any(type(a) is int and a != b for a, b in pairs):
-            raise OptionError(what)
-        for a, b in pairs:
-            same_size(a, b, what)
-        following.append(output.reshape(held.shape))
-    return following
+def assemble(
+    arguments: Mapping[str, Value],
+    results: Mapping[str, Value],
+    state: Mapping[str, str],
+    effects: Sequence[Node],
+    variables: Sequence[tuple[str, Value, Value]] = (),
+) -> Module:
+    """Call it while `effects` are still being recorded. `variables` are the model's own state, before and after."""
+    inputs = [(name, x) for name, x in arguments.items() if x.data is None and name not in state.values()]
+    outputs = [(name, x) for name, x in results.items() if name not in state]
+    held = [(fed, arguments[fed], _fed_back(name, results[name], fed, arguments[fed])) for name, fed in state.items()]
+    before = [(name, x) for name, x, _ in (*held, *variables)]
+    after = [x for *_, x in (*held, *variables)]
+    graph = Graph(tuple(x for _, x in (*inputs, *before)), (*(x for _, x in outputs), *after), tuple(effects))
+    ports = (tuple(Port(name, x.dtype, x.shape) for name, x in side) for side in (inputs, outputs, before))
+    return Module(graph, *ports)
+
+
+def _fed_back(name: str, output: Value, fed: str, held: Value) -> Value:
+    """The output `name`, checked against the input that it feeds."""
+    if not isinstance(held.size, int):
+        raise OptionError(f"state {fed!r} needs a fixed shape, not {list(held.shape)}. Pin it with --shape.")
+    what = f"output {name!r} is {output}, so it cannot feed input {fed!r}, which is {held}"
+    pairs = list(zip(output.shape, held.shape, strict=False))
+    if (output.dtype, output.rank) != (held.dtype, held.rank) or any(type(a) is int and a != b for a, b in pairs):
+        raise OptionError(what)
+    for a, b in pairs:
+        ir.same_size(a, b, what)
+    return output.reshape(held.shape)

@@ -16,7 +16,7 @@ from taut.frontends.onnx.parsing import Parser, effects_among, function_key, ops
 from taut.frontends.onnx.registry import NeedsConstantError
 from taut.frontends.onnx.structure import FunctionDef, FunctionKey, require_closed
 from taut.frontends.onnx.survey import Survey
-from taut.frontends.source import Declared, ObstaclesError, fed_back, ports_of
+from taut.frontends.source import Declared, ObstaclesError, assemble, bind
 from taut.ir import Module, Shape, Value
 
 _NAMELESS = ("", "?", "-1", "None")
@@ -65,27 +65,20 @@ class OnnxSource:
         self, shapes: Mapping[str, Shape], constants: Mapping[str, np.ndarray], state: Mapping[str, str]
     ) -> Module:
         with blame(self._place):
-            dtypes = {declared.name: declared.dtype for declared in self.inputs}
-            _require_among(list(constants), list(dtypes), "to freeze", "inputs")
-            open_inputs = [name for name in dtypes if name not in constants]
+            names = [declared.name for declared in self.inputs]
+            _require_among(list(constants), names, "to freeze", "inputs")
+            open_inputs = [name for name in names if name not in constants]
             _require_among(list(state.values()), open_inputs, "for state", "inputs")
             _require_among(list(state), self._graph.outputs, "for state", "outputs")
-            frozen = {name: ir.constant(array, dtypes[name]) for name, array in constants.items()}
-            order = [*(name for name in open_inputs if name not in state.values()), *state.values()]
-            parameters = {name: ir.parameter(dtypes[name], shapes[name]) for name in order}
+            arguments = bind(self.inputs, shapes, constants)
             with ir.recording() as effects:
                 try:
-                    results = self._run(frozen | parameters)
+                    results = self._run(arguments)
                 except NeedsConstantError as error:
-                    freezing.explain(error, parameters, effects)
+                    freezing.explain(error, {name: arguments[name] for name in open_inputs}, effects)
                     raise
-                next_state = fed_back(state, results, parameters)
-        outputs = {name: value for name, value in results.items() if name not in state}
-        graph = ir.Graph(tuple(parameters.values()), (*outputs.values(), *next_state), tuple(effects))
-        ports, split = ports_of(parameters), len(parameters) - len(state)
-        module = qdq.label_ports(Module(graph, ports[:split], ports_of(outputs), ports[split:]))
-        with blame(self._place):
-            module.graph = integers.lower(graph)
+                module = qdq.label_ports(assemble(arguments, results, state, effects))
+            module.graph = integers.lower(module.graph)
         return module
 
     def _run(self, arguments: Mapping[str, Value]) -> dict[str, Value]:

@@ -15,7 +15,8 @@ from taut.frontends.tflite.variables import Variables
 from taut.ir import Value
 from taut.ir.dtypes import BOOL
 
-_STRUCTURAL = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE", "IF", "WHILE")
+_ON_VARIABLES = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")
+_STRUCTURAL = (*_ON_VARIABLES, "IF", "WHILE")
 _MOST_TURNS = 2**31 - 1
 
 
@@ -74,7 +75,7 @@ class Importer:
     def _apply(
         self, operator: OperatorDef, values: dict[TensorDef, Value], handles: dict[TensorDef | None, str]
     ) -> None:
-        if self._control_depth and operator.name in _STRUCTURAL[:4]:
+        if self._control_depth and operator.name in _ON_VARIABLES:
             raise UnsupportedError("variables inside a branch or a loop are not supported")
         results: Value | Sequence[Value] = ()
         match operator.name:

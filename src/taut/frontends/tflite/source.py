@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from taut import ir
 from taut.frontends.blame import blame
-from taut.frontends.source import Declared, ObstaclesError, fed_back
+from taut.frontends.source import Declared, ObstaclesError, assemble, bind
 from taut.frontends.tflite.importer import Importer, require_supported
 from taut.frontends.tflite.parsing import parse
 from taut.frontends.tflite.structure import TensorDef
-from taut.ir import Module, Port, Quantization, Shape, Value
+from taut.ir import Module, Port, Quantization, Shape
 
 
 def read(path: str | os.PathLike[str]) -> "TfliteSource":
@@ -36,30 +37,13 @@ class TfliteSource:
     def build(
         self, shapes: Mapping[str, Shape], constants: Mapping[str, np.ndarray], state: Mapping[str, str]
     ) -> Module:
-        inputs, outputs = ({port.name: port for port in ports} for ports in (self.inputs, self.outputs))
-        arguments = {
-            name: ir.constant(constants[name], port.dtype)
-            if name in constants
-            else ir.parameter(port.dtype, shapes[name])
-            for name, port in inputs.items()
-        }
-        importer = Importer(self._subgraphs)
+        arguments, importer = bind(self.inputs, shapes, constants), Importer(self._subgraphs)
         with blame(str(self.files[0])), ir.recording() as effects:
-            results = dict(zip(outputs, importer.run(0, list(arguments.values())), strict=True))
-            next_state = [*fed_back(state, results, arguments), *importer.variables.next_state()]
-        given = [name for name in inputs if name not in constants and name not in state.values()]
-        shown = [name for name in outputs if name not in state]
-        variables = importer.variables.state
-        parameters = (*(arguments[name] for name in (*given, *state.values())), *variables.values())
-        return Module(
-            ir.Graph(parameters, (*(results[name] for name in shown), *next_state), tuple(effects)),
-            tuple(_port(inputs[name], arguments[name]) for name in given),
-            tuple(_port(outputs[name], results[name]) for name in shown),
-            (
-                *(_port(inputs[name], arguments[name]) for name in state.values()),
-                *(Port(name, value.dtype, value.shape) for name, value in variables.items()),
-            ),
-        )
+            values = importer.run(0, list(arguments.values()))
+            results = {port.name: value for port, value in zip(self.outputs, values, strict=True)}
+            module = assemble(arguments, results, state, effects, importer.variables.as_state())
+        inputs, held = (_with_scales(ports, self.inputs) for ports in (module.inputs, module.state))
+        return Module(module.graph, inputs, _with_scales(module.outputs, self.outputs), held)
 
 
 def _declare(tensors: Sequence[TensorDef], kind: str) -> tuple[Declared, ...]:
@@ -80,5 +64,6 @@ def _declare(tensors: Sequence[TensorDef], kind: str) -> tuple[Declared, ...]:
     return tuple(declared.values())
 
 
-def _port(declared: Declared, value: Value) -> Port:
-    return Port(declared.name, value.dtype, value.shape, declared.quantization)
+def _with_scales(ports: Sequence[Port], declared: Sequence[Declared]) -> tuple[Port, ...]:
+    scales = {port.name: port.quantization for port in declared}
+    return tuple(replace(port, quantization=scales.get(port.name)) for port in ports)

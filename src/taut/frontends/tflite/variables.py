@@ -18,7 +18,7 @@ from taut.nn.quantization import is_zero
 
 class Variables:
     def __init__(self) -> None:
-        self.state: dict[str, Value] = {}  # a parameter for each variable that is read before it is assigned
+        self._state: dict[str, Value] = {}  # a parameter for each variable that is read before it is assigned
         self._first: dict[str, Value] = {}
         self._current: dict[str, Value] = {}
         self._tensor_names: dict[TensorDef, str] = {}
@@ -48,16 +48,17 @@ class Variables:
             return self._first[name]
         if name not in self._current:
             first = self._first[name]
-            self.state[name] = ir.parameter(first.dtype, first.shape)
-            self._current[name] = _toggle(self.state[name], first)
+            self._state[name] = ir.parameter(first.dtype, first.shape)
+            self._current[name] = _toggle(self._state[name], first)
         return self._current[name]
 
-    def next_state(self) -> list[Value]:
-        for name, before in self.state.items():
+    def as_state(self) -> list[tuple[str, Value, Value]]:
+        """Each variable's name, and what is stored for it before and after a call."""
+        for name, before in self._state.items():
             after = self._current[name]
             if (before.dtype, before.shape) != (after.dtype, after.shape):
                 raise UnsupportedError(f"variable {name!r} changes from {before} to {after}, but state has one shape")
-        return [_toggle(self._current[name], self._first[name]) for name in self.state]
+        return [(name, x, _toggle(self._current[name], self._first[name])) for name, x in self._state.items()]
 
 
 def _toggle(x: Value, first: Value) -> Value:

@@ -9,11 +9,18 @@ import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 
+from taut.errors import UnsupportedError
 from taut.ir import Dim, dims
 
 
 class UnknownError(Exception):
     """The text uses something that has no value here."""
+
+
+def fixed(size: Dim, role: str) -> int:
+    if not isinstance(size, int):
+        raise UnsupportedError(f"its {role} varies with an input's shape. Pin that dimension.")
+    return size
 
 
 def at_most(a: Dim, b: Dim) -> Dim:

@@ -11,7 +11,7 @@ import numpy as np
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.blame import blame
-from taut.frontends.source import Declared, ObstaclesError, fed_back, ports_of
+from taut.frontends.source import Declared, ObstaclesError, assemble, bind
 from taut.frontends.torch import archive, guards, importer
 from taut.frontends.torch.aliases import Tensor
 from taut.frontends.torch.dimensions import Dimensions
@@ -80,17 +80,9 @@ class TorchSource:
     def build(
         self, shapes: Mapping[str, Shape], constants: Mapping[str, np.ndarray], state: Mapping[str, str]
     ) -> Module:
-        dtypes = {declared.name: declared.dtype for declared in self.inputs}
-        order = [*(name for name in dtypes if name not in constants and name not in state.values()), *state.values()]
-        parameters = {name: ir.parameter(dtypes[name], shapes[name]) for name in order}
-        frozen = {name: ir.constant(array, dtypes[name]) for name, array in constants.items()}
+        arguments = bind(self.inputs, shapes, constants)
         with blame(self._place), ir.recording() as effects:
-            results = self._run(parameters | frozen)
-            next_state = fed_back(state, results, parameters)
-        results = {name: value for name, value in results.items() if name not in state}
-        graph = ir.Graph(tuple(parameters.values()), (*results.values(), *next_state), tuple(effects))
-        ports, split = ports_of(parameters), len(parameters) - len(state)
-        return Module(graph, ports[:split], ports_of(results), ports[split:])
+            return assemble(arguments, self._run(arguments), state, effects)
 
     def _run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         shapes = {name: value.shape for name, value in inputs.items()}

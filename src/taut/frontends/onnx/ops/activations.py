@@ -2,7 +2,7 @@
 
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
-from taut.frontends.onnx.registry import Node, known_array, op
+from taut.frontends.onnx.registry import MICROSOFT, Node, known_array, op
 from taut.ir import Value
 from taut.ir.dtypes import BOOL, F32, FLOATS
 from taut.nn import activations
@@ -70,8 +70,9 @@ def gelu(node: Node, x: Value) -> Value:
 
 
 @op("Swish")
+@op("QuickGelu", domain=MICROSOFT)
 def swish(node: Node, x: Value) -> Value:
-    alpha = node.attr("alpha", 1.0)
+    alpha = node.attr("alpha", 1.702 if node.op_type == "QuickGelu" else 1.0)
     return activations.silu(x) if alpha == 1 else x * ir.apply("sigmoid", x * alpha)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
-from taut.frontends.onnx.ops.options import type_attribute
+from taut.frontends.onnx.ops.attributes import type_attribute
 from taut.frontends.onnx.registry import NeedsConstantError, Node, known_array, known_dims, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32, FLOATS, I64

@@ -2,7 +2,7 @@
 
 from taut import ir
 from taut.errors import ModelError
-from taut.frontends.onnx.ops.options import choice
+from taut.frontends.onnx.ops.attributes import choice
 from taut.frontends.onnx.registry import Node, op
 from taut.ir import Value, dims
 from taut.ir.dtypes import I64

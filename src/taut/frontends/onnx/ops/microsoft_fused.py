@@ -21,12 +21,6 @@ def gelu(node: Node, x: Value, bias: Value | None = None) -> Value:
     return activations.gelu(x + bias if bias else x, approximate=node.op_type == "FastGelu")
 
 
-@op("QuickGelu", domain=MICROSOFT)
-def quick_gelu(node: Node, x: Value) -> Value:
-    alpha = node.attr("alpha", 1.702)
-    return activations.silu(x) if alpha == 1 else x * ir.apply("sigmoid", x * alpha)
-
-
 @op("FusedConv", domain=MICROSOFT)
 def fused_conv(node: Node, x: Value, w: Value, bias: Value | None = None, residual: Value | None = None) -> Value:
     result = conv(node, x, w, bias)

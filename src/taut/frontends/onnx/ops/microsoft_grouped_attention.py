@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from taut import ir
 from taut.errors import ModelError
 from taut.frontends.onnx.ops.attention import head_scale
-from taut.frontends.onnx.ops.options import refuse
+from taut.frontends.onnx.ops.attributes import refuse
 from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32, I64

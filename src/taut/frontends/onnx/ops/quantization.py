@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from taut import ir
 from taut.errors import ModelError
 from taut.frontends.onnx import qdq
-from taut.frontends.onnx.ops.options import type_attribute
+from taut.frontends.onnx.ops.attributes import type_attribute
 from taut.frontends.onnx.ops.sliding import read_sliding
 from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Value, dims

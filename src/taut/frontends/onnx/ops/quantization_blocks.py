@@ -6,7 +6,7 @@ import numpy as np
 
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
-from taut.frontends.onnx.ops.options import refuse, type_attribute
+from taut.frontends.onnx.ops.attributes import refuse, type_attribute
 from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Value, dims
 from taut.ir.dtypes import F32, I32, U8

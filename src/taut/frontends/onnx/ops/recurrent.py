@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from taut import ir
 from taut.errors import ModelError
+from taut.frontends.onnx.ops.attributes import choice
 from taut.frontends.onnx.ops.named_activations import named_activation
-from taut.frontends.onnx.ops.options import choice
 from taut.frontends.onnx.registry import Node, op
 from taut.ir import Value
 from taut.nn import recurrent

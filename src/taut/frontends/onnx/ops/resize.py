@@ -7,7 +7,7 @@ import numpy as np
 
 from taut import ir
 from taut.errors import ModelError
-from taut.frontends.onnx.ops.options import choice
+from taut.frontends.onnx.ops.attributes import choice
 from taut.frontends.onnx.registry import Node, known_array, known_dims, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32, F64, FLOATS, I64

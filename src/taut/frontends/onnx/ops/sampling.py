@@ -1,7 +1,7 @@
 """Sampling an image on a grid."""
 
 from taut.errors import ModelError
-from taut.frontends.onnx.ops.options import choice
+from taut.frontends.onnx.ops.attributes import choice
 from taut.frontends.onnx.registry import Node, known_dims, op
 from taut.ir import Value
 from taut.ir.dtypes import FLOATS

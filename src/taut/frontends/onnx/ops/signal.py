@@ -2,7 +2,7 @@
 
 from taut import ir
 from taut.errors import ModelError
-from taut.frontends.onnx.ops.options import type_attribute
+from taut.frontends.onnx.ops.attributes import type_attribute
 from taut.frontends.onnx.registry import Node, known_dims, known_ints, op
 from taut.ir import Dim, Value
 from taut.ir.dtypes import F32, F64

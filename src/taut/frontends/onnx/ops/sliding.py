@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from taut.errors import ModelError
-from taut.frontends.onnx.ops.options import choice
+from taut.frontends.onnx.ops.attributes import choice
 from taut.frontends.onnx.registry import Node
 from taut.ir import Dim, Value
 from taut.nn.sliding import Sliding

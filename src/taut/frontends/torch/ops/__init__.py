@@ -8,8 +8,10 @@ from taut.frontends.torch.ops import (
     images,
     indexing,
     layers,
+    padding,
     recurrent,
     reductions,
+    resampling,
     scalars,
     shapes,
 )

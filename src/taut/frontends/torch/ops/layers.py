@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from taut import ir
 from taut.errors import UnsupportedError
-from taut.frontends.torch.ops.shapes import fixed
 from taut.frontends.torch.registry import Aliasing, Node, op
+from taut.frontends.torch.sizes import fixed
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import BOOL, F32, F64
 from taut.nn import norms
