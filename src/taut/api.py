@@ -11,7 +11,14 @@ from taut.emit import project as folders
 from taut.errors import OptionError
 from taut.files import cache
 from taut.model import ClosedModel, Model, OpenModel
-from taut.options import LIMB_COUNTS, MAX_STACK, TFLITE, Options, check, require_no_compiler, require_threads_fit
+from taut.options import (
+    MAX_STACK,
+    Options,
+    check,
+    limbs_for_tflite,
+    require_no_compiler,
+    require_threads_fit,
+)
 from taut.origin import Origin
 from taut.runtime import projects
 from taut.signature import NamedShape, Signature
@@ -152,24 +159,13 @@ def translate(model: Any, options: Options) -> Model:
 def _translate_to_tflite(origin: Origin, signature: Signature, options: Options) -> Model:
     from taut.accelerator import calibration, model
 
-    if options.math not in LIMB_COUNTS:
-        raise OptionError(f"target {TFLITE!r} needs math to be one of {', '.join(map(repr, LIMB_COUNTS))}.")
-    if options.weight_dtype or options.compress == "always":
-        raise OptionError(f"target {TFLITE!r} stores its weights as limbs. Leave out weight_dtype and compress.")
-    if (options.max_ram, options.max_flash, options.max_stack) != (None, None, MAX_STACK):
-        raise OptionError(
-            f"with target {TFLITE!r} the accelerator's own compiler settles max_ram, max_flash and max_stack. "
-            "Leave them out."
-        )
-    if ranges := [name for name, (low, high) in options.dims.items() if low < high]:
-        raise OptionError(f"target {TFLITE!r} has fixed shapes, so {ranges[0]!r} cannot be a range. Pin it to a size.")
-    require_no_compiler(options)
+    limbs = limbs_for_tflite(options)
     samples = calibration.stacks(options.calibration or (), signature.inputs)
     given = [stack.shape[1:] for stack in samples]
     # Accelerators need static shapes, so even a dimension that the model bounds takes the samples' size.
     shapes = signature.shapes_for(given) | {port.name: given[at] for at, port in enumerate(signature.inputs)}
     module = build_module(origin, signature, shapes)
-    return model.build(module, samples, LIMB_COUNTS[options.math], options.name or origin.name, options.threads)
+    return model.build(module, samples, limbs, options.name or origin.name, options.threads)
 
 
 def build_module(origin: Origin, signature: Signature, shapes: dict[str, NamedShape]) -> "Module":

@@ -1,6 +1,5 @@
 """The options of `taut.compile`, checked."""
 
-import operator
 import os
 import re
 import shlex
@@ -9,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from taut import targets
+from taut.arguments import integer
 from taut.emit import naming
 from taut.errors import OptionError
 from taut.runtime.threads import MOST_THREADS
@@ -83,7 +83,7 @@ def check(
     elif math == "fp16" or compute_capability is not None:
         option = "math='fp16'" if math == "fp16" else "compute_capability"
         raise OptionError(f"{option} is only for target 'cuda', not {target!r}. Pass --target cuda, or leave it out.")
-    thread_count = None if threads is None else _integer("threads", threads, 1, MOST_THREADS)
+    thread_count = None if threads is None else integer("threads", threads, 1, MOST_THREADS)
     require_threads_fit(thread_count, resolved)
     return Options(
         target=_on_board(resolved, target, board, weights_section, arena_section),
@@ -95,13 +95,13 @@ def check(
         weight_dtype=_choice("weight_dtype", weight_dtype, WEIGHT_DTYPES),
         compress=_choice("compress", compress, COMPRESSIONS),
         math=math,
-        max_stack=_integer("max_stack", max_stack, 1, _LARGEST_SIZE),
+        max_stack=integer("max_stack", max_stack, 1, _LARGEST_SIZE),
         name=None if name is None else naming.check(name),
         cc=_words("cc", cc),
         cflags=_words("cflags", cflags),
         calibration=_calibration(calibration, target),
-        max_ram=None if max_ram is None else _integer("max_ram", max_ram, 0, 2**63 - 1),
-        max_flash=None if max_flash is None else _integer("max_flash", max_flash, 0, 2**63 - 1),
+        max_ram=None if max_ram is None else integer("max_ram", max_ram, 0, 2**63 - 1),
+        max_flash=None if max_flash is None else integer("max_flash", max_flash, 0, 2**63 - 1),
     )
 
 
@@ -116,6 +116,23 @@ def require_threads_fit(threads: int | None, target: Target) -> None:
 def require_no_compiler(options: Options) -> None:
     if options.cc or options.cflags:
         raise OptionError(f"target {TFLITE!r} runs through LiteRT, and builds no C. Leave out cc and cflags.")
+
+
+def limbs_for_tflite(options: Options) -> int:
+    """How many a number takes. It refuses the options that mean nothing to that target."""
+    if options.math not in LIMB_COUNTS:
+        raise OptionError(f"target {TFLITE!r} needs math to be one of {', '.join(map(repr, LIMB_COUNTS))}.")
+    if options.weight_dtype or options.compress == "always":
+        raise OptionError(f"target {TFLITE!r} stores its weights as limbs. Leave out weight_dtype and compress.")
+    if (options.max_ram, options.max_flash, options.max_stack) != (None, None, MAX_STACK):
+        raise OptionError(
+            f"with target {TFLITE!r} the accelerator's own compiler settles max_ram, max_flash and max_stack. "
+            "Leave them out."
+        )
+    if ranges := [name for name, (low, high) in options.dims.items() if low < high]:
+        raise OptionError(f"target {TFLITE!r} has fixed shapes, so {ranges[0]!r} cannot be a range. Pin it to a size.")
+    require_no_compiler(options)
+    return LIMB_COUNTS[options.math]
 
 
 def _on_gpu(target: Target, capabilities: object, board: object, math: object) -> Target:
@@ -164,15 +181,6 @@ def _calibration(samples: Any, target: object) -> tuple[object, ...] | None:
     raise OptionError(f"calibration must be a list of sample inputs, not a {type(samples).__name__}.")
 
 
-def _integer(what: str, value: Any, low: int, high: int) -> int:
-    try:
-        if not isinstance(value, bool) and low <= operator.index(value) <= high:
-            return operator.index(value)
-    except TypeError:
-        pass
-    raise OptionError(f"{what} must be an integer from {low} to {high}, not {value!r}.")
-
-
 def _choice(option: str, value: Any, choices: Sequence[str | None]) -> Any:
     if not isinstance(value, str | None) or value not in choices:
         raise OptionError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
@@ -189,14 +197,14 @@ def _mapping(option: str, value: object, example: str) -> dict[str, Any]:
 
 def _shape(name: str, shape: Any) -> tuple[int, ...]:
     try:
-        return tuple(_integer(f"each size in shapes[{name!r}]", size, 0, _LARGEST_SIZE) for size in shape)
+        return tuple(integer(f"each size in shapes[{name!r}]", size, 0, _LARGEST_SIZE) for size in shape)
     except TypeError:
         raise OptionError(f"shapes[{name!r}] must be a tuple of sizes, such as (1, 3, 48), not {shape!r}.") from None
 
 
 def _bounds(name: str, value: object) -> tuple[int, int]:
     ends = value if isinstance(value, tuple | list) else (value, value)
-    sizes = [_integer(f"a size in dims[{name!r}]", end, 0, _LARGEST_SIZE) for end in ends]
+    sizes = [integer(f"a size in dims[{name!r}]", end, 0, _LARGEST_SIZE) for end in ends]
     if len(sizes) != 2 or sizes[0] > sizes[1]:
         raise OptionError(f"dims[{name!r}] must be a size, or a pair of the smallest and the largest, not {value!r}.")
     return sizes[0], sizes[1]

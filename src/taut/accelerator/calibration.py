@@ -6,7 +6,8 @@ import numpy as np
 
 from taut.emit.manifest import Tensor
 from taut.errors import InputError, OptionError
-from taut.limbs.planes import Limbs, as_numbers, merge, require
+from taut.limbs.planes import Limbs, merge, require
+from taut.runtime.arrays import as_numbers
 
 
 def as_array(given: object, what: str) -> np.ndarray:

@@ -14,7 +14,7 @@ from taut.distributed.channel import Channel
 from taut.distributed.elastic import Elastic
 from taut.distributed.lockstep import Lockstep
 from taut.errors import GroupError, InputError, LimitError
-from taut.runtime.arrays import is_float
+from taut.runtime.arrays import as_numbers, is_float
 
 _MOST_ROWS = _LONGEST_ROW = 2**31 - 1  # MPI counts in ints
 
@@ -104,25 +104,15 @@ def _open_route(dispatched: object, channel: Channel, elastic: Elastic) -> _Rout
     return route
 
 
-def _numbers(name: str, given: Any) -> np.ndarray:
-    try:
-        array = np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{name} is not an array of numbers: {error}") from None
-    if array.dtype.kind not in "biu" and not is_float(array.dtype):
-        raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-
 def _rows(name: str, given: Any) -> np.ndarray:
-    array = _numbers(name, given)
+    array = as_numbers(given, name)
     if array.ndim != 2 or not 0 < array.shape[1] * array.itemsize <= _LONGEST_ROW:
         raise InputError(f"{name} must have the shape (rows, width), with rows of 1 byte to 2 GiB, not {array.shape}.")
     return np.ascontiguousarray(array)
 
 
 def _expert_ids(given: Any, tokens: int, experts: int) -> np.ndarray:
-    ids = _numbers("expert_ids", given)
+    ids = as_numbers(given, "expert_ids")
     if ids.ndim not in (1, 2) or len(ids) != tokens:
         raise InputError(f"expert_ids must have the shape ({tokens},) or ({tokens}, k) to match x, not {ids.shape}.")
     if ids.size and ids.dtype.kind not in "iu":
@@ -142,7 +132,7 @@ def _results(given: Any, count: int) -> np.ndarray:
 
 
 def _weights(given: Any, shape: tuple[int, ...]) -> np.ndarray:
-    weights = np.ones(shape) if given is None else _numbers("weights", given)
+    weights = np.ones(shape) if given is None else as_numbers(given, "weights")
     if weights.shape != shape:
         raise InputError(f"weights must have the shape of the dispatch's expert_ids, {shape}, not {weights.shape}.")
     return weights

@@ -1,24 +1,18 @@
 """Which rank holds which expert. `taut_place_experts` in csrc/experts.h follows the same rule."""
 
 import heapq
-import operator
 from collections import Counter
 from functools import lru_cache
 from typing import Any
 
+from taut.arguments import integer
 from taut.distributed.elastic import Elastic
-from taut.errors import OptionError
 
 MOST_EXPERTS = 65_536
 
 
 def require_count(experts: Any) -> int:
-    try:
-        if experts is not True and 1 <= operator.index(experts) <= MOST_EXPERTS:
-            return int(experts)
-    except TypeError:
-        pass
-    raise OptionError(f"experts is how many there are on all ranks, from 1 to {MOST_EXPERTS}, not {experts!r:.60}.")
+    return integer("experts, their number on all ranks together,", experts, 1, MOST_EXPERTS)
 
 
 @lru_cache(maxsize=64)

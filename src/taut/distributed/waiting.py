@@ -1,12 +1,11 @@
 """How long a rank waits, and how it leaves its core to others meanwhile."""
 
 import math
-import operator
 import os
 import time
 from typing import Any
 
-from taut.errors import OptionError
+from taut.arguments import integer
 
 LONGEST_TIMEOUT_US = 2**31 - 1
 SPIN_SECONDS = 50e-6
@@ -17,14 +16,7 @@ _LONGEST_NAP_SECONDS = 500e-6
 
 def seconds_of(timeout_us: Any) -> float:
     """Checks a timeout. None is infinity."""
-    if timeout_us is None:
-        return math.inf
-    try:
-        if timeout_us is not True and 1 <= operator.index(timeout_us) <= LONGEST_TIMEOUT_US:
-            return int(timeout_us) * 1e-6
-    except TypeError:
-        pass
-    raise OptionError(f"timeout_us must be None or a whole number from 1 to {LONGEST_TIMEOUT_US}, not {timeout_us!r}.")
+    return math.inf if timeout_us is None else integer("timeout_us", timeout_us, 1, LONGEST_TIMEOUT_US) * 1e-6
 
 
 def rest(waited: float) -> None:

@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
+from taut.arguments import integer
 from taut.errors import ModelError, OptionError
 
 _NUMBERS = (int, float, np.integer, np.floating)
 
 
 def require_count(name: str, value: int | None, least: int) -> None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least):
-        raise OptionError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+    if value is not None:
+        integer(name, value, least)
 
 
 class Sampler:

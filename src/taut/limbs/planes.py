@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from taut.arguments import integer
 from taut.errors import InputError, OptionError
-from taut.runtime.arrays import is_float
+from taut.runtime.arrays import as_numbers, is_float
 
 MOST_LIMBS = 8
 _LARGEST_EXPONENT = 2200  # past the range of float64, for any count
@@ -79,9 +80,7 @@ def split(x: ArrayLike, count: int, dtype: DTypeLike = np.int8, *, axis: int | N
     `axis`, each index along that axis has its own scale.
     """
     x = as_numbers(x, "x")
-    if not isinstance(count, int | np.integer) or isinstance(count, bool) or not 1 <= count <= MOST_LIMBS:
-        raise OptionError(f"count must be an integer from 1 to {MOST_LIMBS}, not {count!r}.")
-    count = int(count)
+    count = integer("count", count, 1, MOST_LIMBS)
     if axis is not None and not (isinstance(axis, int | np.integer) and -x.ndim <= axis < x.ndim):
         raise OptionError(f"axis={axis!r} is not an axis of an array of shape {list(x.shape)}.")
     if is_float(x.dtype):
@@ -147,17 +146,6 @@ def unpack4(packed: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         _require_integers(array, "packed", 0, 255)
     array = array.astype(np.uint8)
     return array & 15, array >> 4
-
-
-def as_numbers(given: Any, name: str) -> np.ndarray:
-    """An array of integers or floats of up to 64 bits, in this machine's byte order."""
-    try:
-        array = np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{name} is not an array of numbers: {error}") from None
-    if (array.dtype.kind not in "biu" and not is_float(array.dtype)) or array.itemsize > 8:
-        raise InputError(f"{name} must hold integers or floats of up to 64 bits, not {array.dtype}.")
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def require(holds: np.ndarray, values: np.ndarray, name: str, why: str) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from taut import targets
-from taut.errors import InputError, OptionError, UnsupportedError
-from taut.limbs.planes import MOST_LIMBS, as_numbers, require
-from taut.runtime.arrays import is_float
+from taut.arguments import integer
+from taut.errors import InputError, UnsupportedError
+from taut.limbs.planes import MOST_LIMBS, require
+from taut.runtime.arrays import as_numbers, is_float
 from taut.runtime.threads import MOST_THREADS, team_size
 from taut.weights import native
 
@@ -31,9 +32,7 @@ class _Product(ctypes.Structure):
 
 def count_for(bits: int) -> int:
     """How many limbs `matmul` takes. It makes `count * (count + 1) // 2` int8 products of them."""
-    if not isinstance(bits, int | np.integer) or isinstance(bits, bool) or not 1 <= bits <= MOST_BITS:
-        raise OptionError(f"bits must be an integer from 1 to {MOST_BITS}, not {bits!r}.")
-    return (int(bits) + _SPARE_BITS + 7) // 8
+    return (integer("bits", bits, 1, MOST_BITS) + _SPARE_BITS + 7) // 8
 
 
 def matmul(
@@ -46,8 +45,7 @@ def matmul(
     as int64, whatever `bits` is.
     """
     a, b, count = as_numbers(a, "a"), as_numbers(b, "b"), count_for(bits)
-    if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MOST_THREADS):
-        raise OptionError(f"threads must be an integer from 1 to {MOST_THREADS}, not {threads!r}.")
+    threads = None if threads is None else integer("threads", threads, 1, MOST_THREADS)
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     mismatch = InputError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}.")
     if 0 in (a.ndim, b.ndim) or left.shape[-1] != right.shape[-2]:

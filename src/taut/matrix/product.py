@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import operator
 import struct
 import threading
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from taut import targets
+from taut.arguments import integer
 from taut.errors import InputError, OptionError
 from taut.ir.dtypes import BF16, F16, F32, I8, I32, I64, U8, U64
 from taut.matrix.stored import Matrix
@@ -175,9 +175,7 @@ def _out_dtype(given: Any, default: np.dtype) -> np.dtype:
 def _team(threads: Any) -> int:
     if threads is None:
         return team_size(_default_threads())
-    if isinstance(threads, bool) or not isinstance(threads, int | np.integer) or not 1 <= threads <= MOST_THREADS:
-        raise OptionError(f"threads must be an integer from 1 to {MOST_THREADS}, not {threads!r}.")
-    return team_size(operator.index(threads))
+    return team_size(integer("threads", threads, 1, MOST_THREADS))
 
 
 @cache

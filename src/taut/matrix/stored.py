@@ -8,6 +8,7 @@ import numpy as np
 from taut.errors import InputError, ModelError, OptionError
 from taut.files import file_kinds, outputs
 from taut.memory import allocate
+from taut.runtime.arrays import as_numbers
 from taut.weights import decoder, encoder
 from taut.weights.format import CODE_BITS, DTYPES, HEADER, MAGIC, Encoded, Info
 
@@ -101,12 +102,7 @@ def _from_bytes(saved: bytes) -> Matrix:
 
 
 def _weights(given: object) -> np.ndarray:
-    try:
-        w = np.asarray(given)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"w is not an array of numbers: {error}") from None
-    if not w.dtype.isnative:
-        w = w.astype(w.dtype.newbyteorder("="))
+    w = as_numbers(given, "w")
     if w.dtype not in DTYPES:
         raise InputError(
             f"w must be int8, uint8, bfloat16, float16 or float32, and was given {w.dtype}. "

@@ -22,6 +22,17 @@ def conform(given: object, dtype: np.dtype, what: str) -> np.ndarray:
     return np.require(array, requirements=("C", "A"))
 
 
+def as_numbers(given: Any, name: str) -> np.ndarray:
+    """An array of integers or floats of up to 64 bits, in this machine's byte order."""
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{name} is not an array of numbers: {error}") from None
+    if (array.dtype.kind not in "biu" and not is_float(array.dtype)) or array.itemsize > 8:
+        raise InputError(f"{name} must hold integers or floats of up to 64 bits, not {array.dtype}.")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
 def is_on_gpu(given: Any) -> bool:
     where = getattr(given, "__dlpack_device__", None)
     return where is not None and int(where()[0]) in _CUDA_DEVICES
