@@ -241,12 +241,12 @@ def test_conversions(make, source, result):
 
 @pytest.mark.parametrize("mode", [{}, {"alignCorners": True}, {"halfPixelCenters": True}])
 @pytest.mark.parametrize("name", ["ResizeBilinear", "ResizeNearestNeighbor"])
-@pytest.mark.parametrize("kind", TYPES[:2])
+@pytest.mark.parametrize("kind", TYPES)
 def test_resizing(make, kind, name, mode):
     x, size = make.tensor(kind, (2, 5, 6, 3)), ints(make.rng.integers(1, 14, 2))
     linear = name == "ResizeBilinear"
     operator = "RESIZE_BILINEAR" if linear else "RESIZE_NEAREST_NEIGHBOR"
-    make.check(operator, [x, size], make.like(x), name, steps=int(linear), **mode)
+    make.check(operator, [x, size], make.like(x), name, steps=int(linear and kind == "uint8"), **mode)
 
 
 # The inputs after an image of (4, 4, 6, 8), the options' table and its fields.
@@ -448,3 +448,13 @@ def test_floor_division_does_not_round_up_to_a_whole_number(once):
 @pytest.mark.parametrize(("kind", "counts"), [("int32", [-1, 40]), ("uint8", [8, 9])])
 def test_a_shift_stays_within_the_width(once, kind, counts):
     once.check("RIGHT_SHIFT", [constant([200, 200], kind), constant(counts, kind)], Tensor(kind))
+
+
+@pytest.mark.parametrize("kind", ["int8", "int16"])
+def test_a_quantised_square_root_rounds_down(once, kind):
+    x = once.tensor(kind, (60,))
+    once.check("SQRT", [x], once.tensor(kind), feeds=[np.arange(60, dtype=kind) + x.zero_point])
+
+
+def test_padding_is_the_zero_point_of_the_result(once):
+    once.check("PAD", [Tensor("int8", (3,), 0.1, 5), ints([[1, 2]])], Tensor("int8", (), 0.1, -7))

@@ -8,5 +8,6 @@ from taut.frontends.tflite.ops import (
     products,
     recurrent,
     reductions,
+    resizing,
     shapes,
 )

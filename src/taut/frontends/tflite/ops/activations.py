@@ -15,7 +15,7 @@ from taut.nn.quantization import Rounding
 from taut.nn.softmax import log_softmax, softmax
 
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
-    **{name.upper(): partial(ir.apply, name) for name in ("abs", "exp", "log", "sqrt", "sin", "cos", "tanh")},
+    **{name.upper(): partial(ir.apply, name) for name in ("abs", "exp", "log", "sin", "cos", "tanh")},
     **{name.upper(): partial(ir.apply, name) for name in ("floor", "ceil", "round")},
     "LOGISTIC": partial(ir.apply, "sigmoid"),
     "LOGICAL_NOT": partial(ir.apply, "not"),
@@ -44,6 +44,18 @@ def unary(operation: Operation, x: Tensor) -> Value:
 @op("NEG")
 def negative(operation: Operation, x: Tensor) -> Value:
     return operation.result.flip(-x.stored())  # LiteRT looks at no scale or zero point
+
+
+@op("SQRT")
+def square_root(operation: Operation, x: Tensor) -> Value:
+    result = operation.result
+    if not x.is_quantized:
+        return ir.apply("sqrt", x.value)
+
+    def rounded_down(t: Tensor) -> Value:
+        return saturate(result, (ir.apply("sqrt", t.real()) / result.scale).cast(I32) + result.zero_point)
+
+    return tabulated(x, rounded_down)
 
 
 @op("GELU")

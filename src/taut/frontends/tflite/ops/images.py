@@ -1,4 +1,4 @@
-"""Pooling, resizing and rearranging images. TFLite indexes them (batch, height, width, channel)."""
+"""Pooling and rearranging images. TFLite indexes them (batch, height, width, channel)."""
 
 from collections.abc import Sequence
 
@@ -8,10 +8,8 @@ from taut.frontends.tflite.ops.results import finish_held, finish_real
 from taut.frontends.tflite.registry import Operation, Tensor, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32, I32
-from taut.nn import integer_products, pooling, resize
-from taut.nn.activations import clip
-from taut.nn.interpolation import LINEAR
-from taut.nn.quantization import Quantized, round_half_away
+from taut.nn import integer_products, pooling
+from taut.nn.quantization import Quantized
 from taut.nn.sliding import Sliding
 
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
@@ -67,27 +65,6 @@ def l2_pool(operation: Operation, x: Tensor) -> Value:
     image = channels_first(x.real())
     squares = pooling.average_pool(image * image, _pool_window(operation, x))
     return finish_real(operation, channels_last(ir.apply("sqrt", squares)))
-
-
-@op("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
-def resize_image(operation: Operation, x: Tensor, size: Tensor) -> Value:
-    aligned, centred = operation.option("align_corners"), operation.option("half_pixel_centers")
-    coordinates = {}
-    for axis, length in zip((1, 2), size.dims("size"), strict=True):
-        old, new = x.shape[axis], length
-        ir.require_at_most(1, new, f"cannot resize to {new}")
-        if aligned and new != 1:
-            old, new = old - 1, dims.maximum(new - 1, 1)
-        places = ir.iota(length).cast(F32)
-        coordinates[axis] = (places + 0.5 if centred else places) * (ir.sizes(old).cast(F32) / new)
-    if operation.name == "RESIZE_NEAREST_NEIGHBOR":
-        return resize.nearest(x.value, coordinates, "round_prefer_ceil" if aligned else "floor")
-    image = x.value.cast(F32) - 128 if x.is_shifted else x.value.cast(F32)
-    for axis, places in coordinates.items():
-        image = resize.interpolate(image, axis, clip(places - 0.5, 0, None) if centred else places, LINEAR)
-    if x.dtype.kind == "f":
-        return image.cast(x.dtype)
-    return (round_half_away(image) + 128 * x.is_shifted).cast(x.dtype)
 
 
 @op("SPACE_TO_DEPTH")

@@ -89,7 +89,7 @@ def split_v(operation: Operation, x: Tensor, sizes: Tensor, axis_tensor: Tensor)
 
 @op("PAD", "PADV2")
 def pad(operation: Operation, x: Tensor, paddings: Tensor, fill: Tensor | None = None) -> Value:
-    return ir.pad(x.value, _pairs(paddings), fill.value if fill else ir.constant(x.zero_point, x.dtype))
+    return ir.pad(x.value, _pairs(paddings), fill.value if fill else ir.constant(operation.result.zero_point, x.dtype))
 
 
 @op("MIRROR_PAD")
