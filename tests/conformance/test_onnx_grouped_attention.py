@@ -52,7 +52,7 @@ def test_padding_on_the_right_of_a_prompt_changes_nothing_before_it():
     assert_same([ours[0], ours[1, :3]], [theirs[0], theirs[1, :3]], atol=1e-5)
 
 
-@pytest.mark.parametrize("attributes", [{"softcap": 30.0}, {"smooth_softmax": 1}, {"causal": 0}])
+@pytest.mark.parametrize("attributes", [{"softcap": 30.0}, {"smooth_softmax": 1}, {"causal": 0}, {"from_next_year": 1}])
 def test_what_would_change_the_result_is_refused(attributes):
     with pytest.raises(UnsupportedError, match=next(iter(attributes))):
         run_interpreter(*one_node("GroupQueryAttention", arguments([5], 5, 0), **NODE, **attributes))

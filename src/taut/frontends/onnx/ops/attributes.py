@@ -21,3 +21,8 @@ def type_attribute(node: Node, name: str, default: DType) -> DType:
 def refuse(**options: object) -> None:
     if used := [name for name, given in options.items() if given]:
         raise UnsupportedError(f"{' and '.join(used)} cannot be compiled. Export the model without that option.")
+
+
+def refuse_unknown(node: Node, known: str) -> None:
+    """For an operator that ONNX has no schema of, and that gains attributes with each release of ONNX Runtime."""
+    refuse(**{f"attribute {name!r}": name not in known.split() and name[:1] != "_" for name in node.attributes})

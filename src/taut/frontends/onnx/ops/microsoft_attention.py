@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
 from taut.frontends.onnx.ops.attention import head_scale
-from taut.frontends.onnx.ops.attributes import refuse
+from taut.frontends.onnx.ops.attributes import refuse, refuse_unknown
 from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Dim, Value
 from taut.ir.dtypes import F32
 from taut.nn import arranging, rotary
 from taut.nn.axes import along, require_rank
 from taut.nn.heads import join_heads, split_heads
+
+_SHARED_ATTRIBUTES = "num_heads scale unidirectional mask_filter_value"
 
 
 @op("Attention", domain=MICROSOFT)
@@ -32,6 +34,9 @@ def attend_to_projection(
     node: Node, projected: Value, mask: Value | None, past: Value | None, score_bias: Value | None
 ) -> Sequence[Value]:
     """Attention's outputs, from the queries, keys and values side by side."""
+    refuse_unknown(
+        node, f"{_SHARED_ATTRIBUTES} qkv_hidden_sizes do_rotary rotary_embedding_dim past_present_share_buffer"
+    )
     refuse(do_rotary=node.attr("do_rotary", 0), past_present_share_buffer=node.attr("past_present_share_buffer", 0))
     widths = node.attr("qkv_hidden_sizes", None) or [projected.shape[-1] // 3] * 3
     q, k, v = (split_heads(part, node.attr("num_heads")) for part in _cut(projected, widths))
@@ -56,6 +61,7 @@ def multi_head_attention(
     past_length: Value | None = None,
     indirection: Value | None = None,
 ) -> Sequence[Value]:
+    refuse_unknown(node, _SHARED_ATTRIBUTES)
     refuse(past_sequence_length=past_length, cache_indirection=indirection, qk=node.output_count > 3)
     if k is None:
         q, k, v = _unpacked(q, 3)
@@ -76,6 +82,7 @@ def multi_head_attention(
 
 @op("RotaryEmbedding", domain=MICROSOFT)
 def rotary_embedding(node: Node, x: Value, positions: Value, cos: Value, sin: Value) -> Value:
+    refuse_unknown(node, "num_heads rotary_embedding_dim interleaved is_packed_batching scale")
     refuse(is_packed_batching=node.attr("is_packed_batching", 0), scale=node.attr("scale", 1.0) != 1)
     require_rank(x, "its input", 3, 4)
     require_rank(cos, "cos_cache", 2)

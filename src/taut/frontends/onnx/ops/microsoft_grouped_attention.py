@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from taut import ir
 from taut.errors import ModelError
 from taut.frontends.onnx.ops.attention import head_scale
-from taut.frontends.onnx.ops.attributes import refuse
+from taut.frontends.onnx.ops.attributes import refuse, refuse_unknown
 from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32, I64
@@ -15,6 +15,12 @@ from taut.nn.axes import along, require_rank
 from taut.nn.heads import join_heads, split_heads
 
 _FLAGS_REFUSED = ("softcap", "qk_output", "sliding_window_cache", "kv_cache_bit_width")
+_ATTRIBUTES = (
+    f"{' '.join(_FLAGS_REFUSED)} smooth_softmax causal num_heads kv_num_heads scale local_window_size do_rotary "
+    "rotary_interleaved "
+    # These mean nothing without an input that is refused.
+    "q_norm_epsilon k_norm_epsilon qk_norm_epsilon k_quant_type v_quant_type"
+)
 
 
 @op("GroupQueryAttention", domain=MICROSOFT)
@@ -35,6 +41,7 @@ def group_query_attention(
     *later: Value | None,
 ) -> Sequence[Value]:
     """The cache grows to `total_length`, unless it is that long already. Then it is written in place."""
+    refuse_unknown(node, _ATTRIBUTES)
     refuse(**{name: node.attr(name, 0) for name in _FLAGS_REFUSED}, smooth_softmax=node.attr("smooth_softmax", 0) == 1)
     refuse(head_sink=sinks, **{"an input after head_sink": any(later), "causal=0": not node.attr("causal", 1)})
     q, k, v = _as_heads(node, q, k, v)

@@ -6,7 +6,7 @@ import numpy as np
 
 from taut import ir
 from taut.errors import ModelError, UnsupportedError
-from taut.frontends.onnx.ops.attributes import refuse, type_attribute
+from taut.frontends.onnx.ops.attributes import refuse, refuse_unknown, type_attribute
 from taut.frontends.onnx.registry import MICROSOFT, Node, op
 from taut.ir import Value, dims
 from taut.ir.dtypes import F32, I32, U8
@@ -38,6 +38,7 @@ def matmul_n_bits(
     bias: Value | None = None,
 ) -> Value:
     """`accuracy_level` only permits rounding `a`, which is never done."""
+    refuse_unknown(node, "N K bits block_size accuracy_level weight_prepacked")
     refuse(weight_prepacked=node.attr("weight_prepacked", 0), g_idx=block_numbers)
     if packed.size == 0:  # a projection that the model leaves out
         product = ir.full((*a.shape[:-1], node.attr("N")), 0, F32)
