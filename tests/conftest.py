@@ -1,10 +1,25 @@
+import gc
 import os
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
 from support.requirements import require
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads it when it is first imported
+SUPPORT = Path(__file__).with_name("support")
+
+# Tests start Python and the C compiler hundreds of times each, so what a start costs is most of their time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the others would spin at every start
+os.environ.setdefault("C_INCLUDE_PATH", str(SUPPORT / "lean_headers"))
+gc.set_threshold(50_000)  # once PyTorch is loaded, a full collection takes a good part of a second
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,6 +29,17 @@ def isolated_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TAUT_CACHE_DIR", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"))
         yield
+
+
+@pytest.fixture(scope="module")
+def unoptimised():
+    """For a file that is not about optimised code: its builds take a tenth of the time. `cc="cc"` opts out."""
+    from taut.weights import native
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CC", shlex.quote(str(SUPPORT / "unoptimised-cc")))
+        yield
+    native.codec.cache_clear()  # or later files would compress large models with it
 
 
 @pytest.fixture

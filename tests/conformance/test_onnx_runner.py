@@ -3,11 +3,14 @@
 import unittest
 
 import onnx.backend.test
+import pytest
 from onnx.backend.test import runner
 from onnx.backend.test.case.test_case import TestCase as OnnxCase
 from support import node_cases
 
 from taut import backend
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 SAMPLE = (
     *("test_add_bcast", "test_conv_with_strides_padding", "test_dequantizepacked_q5_1", "test_lstm_defaults"),

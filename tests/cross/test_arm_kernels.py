@@ -62,8 +62,8 @@ def test_the_matrix_operator_gives_numpys_product_for_every_width_of_code(target
     emulator, rng = c_kernels.launcher(target), np.random.default_rng(0)
     kinds, rows = itertools.cycle(matrices.KINDS[:1] + matrices.KINDS[2:5]), itertools.cycle([1, 7, 3])
     for dtype, encoding in ((I8, "TAUT_U8_I8"), (BF16, "TAUT_BF16")):
-        quickly = ("-O0", "-Dalways_inline=unused")  # optimising every code at once takes many seconds
-        program = c_kernels.build([source], tmp_path / encoding, target, *quickly, f"-DTAUT_MATMUL_ENCODING={encoding}")
+        flags = (*compiled.UNOPTIMISED, f"-DTAUT_MATMUL_ENCODING={encoding}")  # every code at once is slow to optimise
+        program = c_kernels.build([source], tmp_path / encoding, target, *flags)
         for bits, kind in [*zip(range(1, 9), kinds, strict=False), *((bits, "trained") for bits in range(2, 8))]:
             w = matrices.draw(bits, dtype, (259, 70), kind)
             taut.compress(w, bits=bits).save(tmp_path / "w.taut")

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from support import c_kernels, lookup, tflite_models
+from support.compiled import UNOPTIMISED
 from support.lookup import TABLE
 
 import taut
@@ -49,8 +50,8 @@ def test_float_models_agree_with_onnx_runtime_and_threads_and_compression_change
     entry = zoo.MODELS[name]
     path, inputs = entry.locate(), entry.sample(np.random.default_rng(0))
     plain, packed = (
-        list(taut.compile(path, target=target, threads=threads, compress=compress).run(inputs).values())
-        for threads, compress in ((1, "never"), (3, "always"))
+        list(taut.compile(path, target=target, threads=threads, compress=compress, cflags=cflags).run(inputs).values())
+        for threads, compress, cflags in ((1, "never", UNOPTIMISED), (3, "always", None))
     )
     zoo.check_close(plain, zoo.onnx_runtime(path).run(None, inputs))
     assert [array.tobytes() for array in packed] == [array.tobytes() for array in plain]
@@ -97,6 +98,7 @@ def test_a_processor_that_lacks_the_instructions_gets_a_status(target, lacking, 
 def test_verify_and_bench_work_through_the_emulator_and_say_that_its_time_means_nothing(models):
     require_tools("armv7")
     arguments = (models / "mnist_8.onnx", "--target", "armv7", "--threads", 1, "--compress", "never")
+    arguments += (f"--cflags={' '.join(UNOPTIMISED)}",)
     lookup.shell(sys.executable, "-m", "taut", "verify", *arguments)
     assert "means nothing" in lookup.shell(sys.executable, "-m", "taut", "bench", *arguments, "--seconds", 0).stdout
 

@@ -20,6 +20,8 @@ from taut.frontends.onnx import read
 from taut.ir.dtypes import F32
 from taut.plan.steps import Collective, Kernel, flatten
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 BARRIER = node("Barrier", "", "", "barrier")
 BRANCH = node(
     "If",

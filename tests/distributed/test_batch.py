@@ -55,6 +55,10 @@ def identities(folder):
     return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.glob("*.npz")}
 
 
+def count_outputs(folder):
+    return sum(name.endswith(".npz") for name in os.listdir(folder)) if folder.exists() else 0  # noqa: PTH208
+
+
 def save_model(path):
     """Much work on few numbers, so that a job lasts long enough to be interrupted."""
     nodes = [
@@ -77,10 +81,11 @@ def job(tmp_path_factory):
         np.save(folder / "in" / f"{index}.npy", x)
     (folder / "cc").write_text(f'#!/bin/sh\necho "$*" >> {folder}/calls\nexec cc "$@"\n')
     (folder / "cc").chmod(0o755)
-    # With bytecode to load, each of the many ranks starts in half the time.
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    environment.setdefault("PYTHONPYCACHEPREFIX", str(folder / "bytecode"))
-    environment |= {"CC": str(folder / "cc"), "TAUT_CACHE_DIR": str(folder / "cache"), "OMP_NUM_THREADS": "1"}
+    environment = os.environ | {
+        "CC": str(folder / "cc"),
+        "TAUT_CACHE_DIR": str(folder / "cache"),
+        "OMP_NUM_THREADS": "1",
+    }
     job = Job(folder, environment)
     first = job.run(folder / "first")
     assert (first.code, first.stdout) == (0, f"{COUNT} of {COUNT} outputs are in {folder / 'first'}.\n"), first
@@ -93,9 +98,10 @@ def interrupt(job, output, victims, number, after):
     """Signals ranks once `after` outputs are there. False if the job was faster than that."""
     with job.start(output) as process:
         pids = [
-            wait_until(lambda rank=rank: pid_of_rank(process, rank) or process.poll() is not None) for rank in victims
+            wait_until(lambda rank=rank: pid_of_rank(process, rank) or process.poll() is not None, pause=0.04)
+            for rank in victims
         ]
-        wait_until(lambda: len(identities(output)) >= after or process.poll() is not None)
+        wait_until(lambda: count_outputs(output) >= after or process.poll() is not None)
         seen = identities(output)
         for rank, pid in zip(victims, pids, strict=True):
             with contextlib.suppress(ProcessLookupError):

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import c_kernels, matrices
+from support import c_kernels, compiled, matrices
 
 import taut
 
@@ -15,7 +15,7 @@ ROUNDS = os.environ.get("TAUT_FUZZ_ROUNDS", "100")
 
 @pytest.mark.parametrize("target", c_kernels.TARGETS)
 def test_whatever_passes_the_checks_decodes_safely_and_alike_at_every_entry_point(target, tmp_path):
-    flags = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-strict-aliasing", "-Wno-error")
+    flags = (*compiled.SANITIZED, "-fno-strict-aliasing", "-Wno-error")
     program = c_kernels.build([Path(__file__).with_name("coded_fuzz.c")], tmp_path / "fuzz", target, *flags)
     shapes, widths = itertools.cycle([(259, 70), (6, 128), (1, 1), (33, 17)]), itertools.cycle([None, *range(1, 9)])
     for seed, (dtype, kind) in enumerate(itertools.product(matrices.DTYPES, matrices.KINDS)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.compiled import module_of
+from support.compiled import UNOPTIMISED, module_of
 from support.onnx_models import one_node, run_onnxruntime
 
 import taut
@@ -122,10 +122,10 @@ def test_a_compiled_depthwise_convolution_scales_each_channel():
 
 
 @pytest.mark.usefixtures("models")
-@pytest.mark.parametrize("name", ["mnist_8", "micro_kws_m_fp32", "minilm"])
-def test_three_limbs_come_within_1e_4_of_float32(name):
+@pytest.mark.parametrize(("name", "cflags"), [("mnist_8", None), ("micro_kws_m_fp32", UNOPTIMISED), ("minilm", "-O1")])
+def test_three_limbs_come_within_1e_4_of_float32(name, cflags):
     entry = zoo.MODELS[name]
     path, inputs = entry.locate(), entry.sample(np.random.default_rng(0))
-    model = taut.compile(path, shapes={key: array.shape for key, array in inputs.items()}, math="int8x3")
+    model = taut.compile(path, shapes={key: array.shape for key, array in inputs.items()}, math="int8x3", cflags=cflags)
     for found, expected in zip(model.run(inputs).values(), zoo.onnx_runtime(path).run(None, inputs), strict=True):
         assert np.abs(found - expected).max() < 1e-4 * np.abs(expected).max()

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 from support import onnx_models, tflite_models
+from support.compiled import UNOPTIMISED
 
 import taut
 from taut import targets
@@ -18,7 +19,9 @@ TARGETS = [name for name in ("generic", "avx2", "avx512", "native") if targets.r
 @pytest.mark.parametrize("name", ["kws_int8", "vww_int8", "resnet8_int8", "ad01_int8", "resnet8_fp32"])
 def test_mlperf_tiny_matches_litert_and_in_int8_gives_its_bits(models, name, target):
     path = models / f"mlperf_{name}.tflite"
-    model, rng = taut.compile(path, target=target, dims={"batch": 1}), np.random.default_rng(0)
+    # Plain C is slow to optimise, and two models show that doing so changes nothing.
+    cflags = UNOPTIMISED if target == "generic" and name in ("vww_int8", "resnet8_int8", "ad01_int8") else None
+    model, rng = taut.compile(path, target=target, dims={"batch": 1}, cflags=cflags), np.random.default_rng(0)
     (port,) = model.inputs
     noise = [tflite_models.random_array(rng, port.dtype, port.shape) for _ in range(6)]
     # Quieter inputs too, for which the softmax does not saturate.
@@ -33,7 +36,8 @@ def test_mlperf_tiny_matches_litert_and_in_int8_gives_its_bits(models, name, tar
 def test_keyword_spotting_matches_onnx_runtime_and_is_the_same_on_every_target(models, name):
     (port,) = taut.compile(models / name).inputs
     shape, rng = [1 if isinstance(size, str) else size for size in port.shape], np.random.default_rng(0)
-    compiled = [taut.compile(models / name, target=target, shapes={port.name: shape}) for target in TARGETS]
+    flags = {target: UNOPTIMISED if target == "generic" else None for target in TARGETS}
+    compiled = [taut.compile(models / name, target=t, shapes={port.name: shape}, cflags=flags[t]) for t in TARGETS]
     for loudness in (1, 5, 20):
         feeds = {port.name: rng.uniform(0, loudness, shape).astype(np.float32)}
         first, *others = (next(iter(model.run(feeds).values())) for model in compiled)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.c_kernels import BASELINES
+from support.compiled import UNOPTIMISED
 
 import taut
 from benchmarks import zoo
@@ -11,8 +12,10 @@ from taut import targets
 pytestmark = pytest.mark.usefixtures("models")
 
 
-def compare(path, samples, **options):
-    plain, packed = (taut.compile(path, compress=setting, **options) for setting in ("never", "always"))
+def compare(path, samples, plain_flags, **options):
+    """The plain model is only the oracle here, so it is built to save time. Its bits are the same."""
+    plain = taut.compile(path, compress="never", **options | {"cflags": plain_flags})
+    packed = taut.compile(path, compress="always", **options)
     for inputs in samples:
         for result, expected in zip(packed.run(inputs).values(), plain.run(inputs).values(), strict=True):
             assert result.tobytes() == expected.tobytes()
@@ -31,7 +34,10 @@ def compare(path, samples, **options):
 )
 def test_convolutions_and_products(models, target, file, options, largest):
     inputs = zoo.MODELS["micro_kws_m_fp32"].sample(np.random.default_rng(0))
-    assert compare(models / file, [{name: x / 10 for name, x in inputs.items()}], target=target, **options) < largest
+    samples = [{name: x / 10 for name, x in inputs.items()}]
+    # tests/kernels has the optimised decoders of the lesser targets.
+    options = options | ({} if targets.resolve(target) == targets.resolve("native") else {"cflags": UNOPTIMISED})
+    assert compare(models / file, samples, UNOPTIMISED, target=target, **options) < largest
 
 
 @pytest.mark.parametrize(
@@ -48,4 +54,4 @@ def test_embedding_tables_and_any_number_of_rows(name, options, with_3_bits, wit
     rng = np.random.default_rng(1)
     samples = [zoo.sentence(rng, length) for length in (1, 3, 4, 7, 64)]
     dims = {"batch_size": 1, "sequence_length": (1, 64)}
-    assert compare(zoo.MODELS[name].locate(), samples, dims=dims, **options) < largest
+    assert compare(zoo.MODELS[name].locate(), samples, "-O1", dims=dims, **options) < largest

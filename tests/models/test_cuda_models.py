@@ -10,6 +10,8 @@ from support import checkpoints, gpu
 import taut
 from benchmarks import zoo
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 TOLERANCES = {None: 1e-4, "fp16": 1e-2}
 TOKENS = np.random.default_rng(0).integers(3, 300, 48).tolist()
 

@@ -15,6 +15,8 @@ from taut.cli import main
 from taut.errors import InputError, OptionError
 from taut.frontends.hub import Checkpoint
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 CONTEXT = 300  # more than one call takes
 TOKENS = np.random.default_rng(0).integers(0, 259, CONTEXT).tolist()
 PLAIN_TEMPLATE = "{% for message in messages %}{{ message.content }}>{% endfor %}"
@@ -51,8 +53,8 @@ def command(*arguments):
     return exit.value.code
 
 
-def test_feeding_agrees_with_transformers_to_the_end_of_the_context(model, oracle):
-    expected = checkpoints.logits(oracle, TOKENS)
+def test_feeding_agrees_with_transformers_to_the_end_of_the_context(folder, oracle):
+    model, expected = taut.LanguageModel(folder, cc="cc"), checkpoints.logits(oracle, TOKENS)
     for start, end in [(0, 1), (1, 290), (290, 291), (291, CONTEXT)]:
         checkpoints.assert_close(model.feed(TOKENS[start:end]), expected[end - 1])
     model.reset()
@@ -64,7 +66,7 @@ def test_feeding_agrees_with_transformers_to_the_end_of_the_context(model, oracl
 )
 def test_other_families_agree_with_transformers(tmp_path, family, settings):
     expected = checkpoints.logits(checkpoints.write(tmp_path, family, **settings), TOKENS[:20])
-    model = taut.LanguageModel(tmp_path, context=20)
+    model = taut.LanguageModel(tmp_path, context=20, cc="cc" if family == "qwen3" else None)
     for start, end in [(0, 18), (18, 19), (19, 20)]:
         checkpoints.assert_close(model.feed(TOKENS[start:end]), expected[end - 1])
 
@@ -153,7 +155,7 @@ def test_inspect_gives_the_work_of_each_layer_and_the_memory(model, folder, caps
 
 def test_the_exported_example_generates(folder, oracle, tmp_path):
     assert command("compile", folder, "-o", tmp_path, "--context", CONTEXT) == 0
-    subprocess.run(["make", "-s", "example", "CFLAGS=-O1 -Wall -Wextra -Werror"], cwd=tmp_path, check=True)
+    subprocess.run(["make", "-s", "example", "CFLAGS=-Wall -Wextra -Werror"], cwd=tmp_path, check=True)
     for prompt, count in [(TOKENS[:5], 16), (TOKENS[:-4], 5)]:
         printed = subprocess.check_output([tmp_path / "example", "--max-tokens", "16", *map(str, prompt)], text=True)
         assert [*map(int, printed.split())] == greedy(oracle, prompt, count)
@@ -161,7 +163,7 @@ def test_the_exported_example_generates(folder, oracle, tmp_path):
 
 
 def test_compressed_weights_give_the_same_logits(folder, oracle):
-    plain, coded = (taut.LanguageModel(folder, compress=setting) for setting in ("never", "always"))
+    plain, coded = (taut.LanguageModel(folder, compress=setting, cc="cc") for setting in ("never", "always"))
     assert coded.memory.weights < plain.memory.weights
     for start, end in [(0, 1), (1, 4), (4, 40), (40, 41)]:
         assert coded.feed(TOKENS[start:end]).tobytes() == plain.feed(TOKENS[start:end]).tobytes()

@@ -11,6 +11,8 @@ from taut import compiler, targets
 from taut.errors import ModelError
 from taut.frontends.hub import Checkpoint, describe
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 TOKENS = np.random.default_rng(0).integers(0, 300, 40).tolist()
 SPLITS = [(0, 29), (29, 30), (30, 33), (33, 34), (34, 40)]
 
@@ -31,13 +33,13 @@ def logits(model):
 
 
 def test_logits_agree_with_transformers_however_the_tokens_are_split(folder, expected):
-    checkpoints.assert_close(logits(taut.LanguageModel(folder)), expected)
+    checkpoints.assert_close(logits(taut.LanguageModel(folder, cc="cc")), expected)
 
 
 def test_the_exported_example_continues_as_python_does(folder, expected, tmp_path):
     model = taut.LanguageModel(folder)
     model.export(tmp_path)
-    subprocess.run(["make", "-sC", tmp_path, "example", "CFLAGS=-O0"], check=True)
+    subprocess.run(["make", "-sC", tmp_path, "example"], check=True)
     printed = subprocess.check_output([tmp_path / "example", "--max-tokens", "6", *map(str, TOKENS[:9])], text=True)
     following = [int(model.feed(TOKENS[:9]).argmax())]
     while len(following) < 6:

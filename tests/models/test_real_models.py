@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from support.c_kernels import BASELINES
+from support.compiled import UNOPTIMISED
 
 import taut
 from benchmarks import zoo
@@ -100,10 +101,8 @@ def test_half_weights_take_half_the_room_and_act_as_the_rounded_model(weight_dty
             tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
     onnx.save(rounded, tmp_path / "rounded.onnx")
 
-    full, half = (taut.compile(path, shapes=shapes, weight_dtype=each) for each in (None, weight_dtype))
+    half = taut.compile(path, shapes=shapes, weight_dtype=weight_dtype)
+    full = taut.compile(tmp_path / "rounded.onnx", shapes=shapes, cflags=UNOPTIMISED)
     assert half.memory.weights < 0.52 * full.memory.weights
     zoo.check_close(list(half.run(inputs).values()), zoo.onnx_runtime(tmp_path / "rounded.onnx").run(None, inputs))
-    assert (
-        next(iter(half.run(inputs).values())).tobytes()
-        == next(iter(taut.compile(tmp_path / "rounded.onnx", shapes=shapes).run(inputs).values())).tobytes()
-    )
+    assert [y.tobytes() for y in half.run(inputs).values()] == [y.tobytes() for y in full.run(inputs).values()]

@@ -16,6 +16,8 @@ import taut
 from taut.errors import InputError, ModelError, UnsupportedError
 from taut.frontends.torch import read
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 ENCODER = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
 BATCH, SEQUENCE = Dim("batch", max=8), Dim("sequence", max=32)
 

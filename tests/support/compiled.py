@@ -18,8 +18,9 @@ from taut.errors import InputError
 from taut.ir import dims, dtypes, interpreter
 
 STRICT = ("-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-ffp-contract=off", "-fopenmp")
+UNOPTIMISED = ("-O0", "-Dalways_inline=unused")  # builds in a tenth of the time, and gives the same bits
 # Sanitizing a fresh copy of the kernels in every step would take minutes.
-SANITIZED = ("-O0", "-Dalways_inline=unused", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+SANITIZED = (*UNOPTIMISED, "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 _STEP = re.compile(r"^TAUT_STEP void (\w+)(\(.*?^\})", re.MULTILINE | re.DOTALL)
 _ENVIRONMENT = os.environ | {"ASAN_OPTIONS": "detect_leaks=0", "OMP_WAIT_POLICY": "passive"}
 _JUNK = b"\xff"  # NaN, or -1, wherever nothing has been written

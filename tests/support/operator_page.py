@@ -13,7 +13,6 @@ from taut.frontends.onnx import read
 from taut.frontends.onnx.freezing import build_for
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
-_BATCH = 500
 
 _INTRODUCTION = """# ONNX operators
 
@@ -33,18 +32,21 @@ To write this page again, run `python -m support.operator_page` in `tests/`.
 
 def run_cases(cases, folder, target="native"):
     """By name: "passed", "refused", "inexact", or what went wrong."""
-    verdicts, jobs = {}, []
+    verdicts, optimised, others, seen = {}, [], [], set()
     for case in cases:
+        # Optimising them all takes over a minute. The first case to use an operator is, which keeps their variety.
+        operators = {node.op_type for node in case.model.graph.node}
+        jobs = others if operators <= seen else optimised
         try:
             for feeds, expected in case.examples():
                 program = compiled.translate(build_for(read(case.model), feeds), target)
                 jobs.append((case, program, [feeds[port.name] for port in program.inputs], expected))
             verdicts[case.name] = "passed"
+            seen |= operators
         except UnsupportedError:
             verdicts[case.name] = "refused"
-    for start in range(0, len(jobs), _BATCH):
-        batch = jobs[start : start + _BATCH]
-        runners = compiled.build([program for _, program, _, _ in batch], folder)
+    for batch, flags in ((optimised, ()), (others, compiled.UNOPTIMISED)):
+        runners = compiled.build([program for _, program, _, _ in batch], folder, *flags)
         for (case, _, arrays, expected), runner in zip(batch, runners, strict=True):
             try:
                 if case.name in node_cases.INEXACT_EXPECTATIONS:

@@ -100,11 +100,11 @@ def run_ranks(size, script, *arguments, code=0, starter=None, guard=GUARD_SECOND
     return finished
 
 
-def wait_until(condition):
+def wait_until(condition, pause=0.005):
     deadline = time.monotonic() + GUARD_SECONDS
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.005)
+        time.sleep(pause)
     return found
 
 

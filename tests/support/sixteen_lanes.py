@@ -7,11 +7,12 @@ import re
 from dataclasses import replace
 
 from support.c_kernels import CSRC
+from support.compiled import UNOPTIMISED
 
 from taut import targets
 
 TARGET = replace(targets.resolve("avx512"), name="generic", simd="sixteen.h", features=(), flags=())
-FLAGS = ("-O0", "-Dalways_inline=unused")  # inlining loops of 16 into every tile would take minutes
+FLAGS = UNOPTIMISED  # inlining loops of 16 into every tile would take minutes
 
 _VECTORS = """
 #undef TAUT_LANES

@@ -12,6 +12,8 @@ from support.small_models import WEIGHTS, assert_dense_is_right, dense_case
 import taut
 from taut.errors import InputError, ModelError, OptionError, UnsupportedError
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 FEEDBACK = {"total_out": "total_in"}
 
 

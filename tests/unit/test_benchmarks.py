@@ -13,6 +13,8 @@ import pytest
 from benchmarks import contest, pages, peers, tables, work, zoo
 from benchmarks.results import ARITHMETIC, EMX, MEMORY, ONNX_RUNTIME, OPENVINO, TAUT, Results, Row
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def row(model, threads, ratio):
     """OpenVINO is the fastest peer, and the machine's speed drifts from round to round."""

@@ -12,6 +12,8 @@ from support.small_models import dense_case
 from taut.cli import agreement, main, samples
 from taut.emit.manifest import Tensor
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 INPUTS, EXPECTED = dense_case()
 
 

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from ml_dtypes import bfloat16
 from onnx import helper
+from support.compiled import SANITIZED
 from support.lookup import STRICT, shell
 from support.onnx_models import make_model, run_onnxruntime
 from support.requirements import require_program
@@ -43,7 +44,7 @@ def path(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("compiler", "flags"),
-    [("gcc", "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"), ("clang", "")],
+    [("gcc", " ".join(SANITIZED)), ("clang", "")],
     ids=["sanitizers", "clang"],
 )
 def test_the_example_gives_the_same_bits_as_python(path, tmp_path, compiler, flags):

@@ -20,6 +20,8 @@ from taut.frontends.onnx import registry as onnx_registry
 from taut.frontends.tflite import importer as tflite_importer
 from taut.passes import fuse
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 RANDOM = np.random.default_rng(0)
 HOSTILE = '</title></svg><script>alert(1)</script>"><img src=//x onerror=y>{{7*7}}\x1b[2J'
 
@@ -126,7 +128,7 @@ def test_blocks_that_are_alive_together_do_not_overlap_and_fill_the_arena(models
 @pytest.mark.parametrize("threads", [1, 2])
 def test_the_profile_gives_the_time_to_the_layer_with_the_work(taut, threads):
     save_chain(rows=128)
-    narrow, wide = taut(f"bench chain.onnx --profile --threads {threads} --seconds 0.02 --json")[1]["layers"]
+    narrow, wide = taut(f"bench chain.onnx --cc cc --profile --threads {threads} --seconds 0.02 --json")[1]["layers"]
     assert (wide["name"], narrow["turns"], wide["turns"]) == ("wide", 1, 1)
     assert narrow["share"] + wide["share"] == pytest.approx(1)
     # On busy cores, waiting for a second thread can outlast either layer.
