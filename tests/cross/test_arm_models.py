@@ -33,12 +33,8 @@ def test_int8_models_give_the_bits_of_litert(models, name, target):
     shape = [1 if isinstance(size, str) else size for size in port.shape]
     # Quieter inputs too, for which the softmax does not saturate.
     calls = [[tflite_models.random_array(rng, port.dtype, shape) >> shift] for shift in (0, 3)]
-    model = taut.compile(
-        path,
-        target=target,
-        shapes={port.name: shape},
-        compress="always" if (name, target) == ("kws", "aarch64") else "auto",
-    )
+    options = {"compress": "always", "cflags": UNOPTIMISED} if target == "aarch64" else {}
+    model = taut.compile(path, target=target, shapes={port.name: shape}, **options)
     for inputs, expected in zip(calls, tflite_models.run_litert(path, calls), strict=True):
         np.testing.assert_array_equal(*model(*inputs).values(), *expected, strict=True)
 

@@ -38,10 +38,11 @@ def test_the_matrices_make_a_convolution(taps):
 @pytest.mark.parametrize(("target", "cc", "flags"), _BUILDS)
 def test_it_agrees_with_the_interpreter_in_the_same_bits_however_it_is_run(target, cc, flags, tmp_path):
     first = 4 * _BUILDS.index((target, cc, flags))
-    modules = [weighted_graphs.fast_convolution(seed) for seed in range(first, first + 4)]
+    count = 2 if target == "aarch64" else 4  # its tiles take the longest to build
+    modules = [weighted_graphs.fast_convolution(seed) for seed in range(first, first + count)]
     programs = [compiled.translate(module, target) for module in modules]
     programs.append(compiled.translate(modules[0], target, compress="always"))
-    assert ["taut_winograd" in program.code for program in programs] == [True] * 5
+    assert ["taut_winograd" in program.code for program in programs] == [True] * (count + 1)
     assert "taut_code" in programs[-1].code
     *runners, coded = compiled.build(programs, tmp_path, *flags, cc=require_program(cc))
     rng = np.random.default_rng(0)

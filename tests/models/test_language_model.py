@@ -66,7 +66,7 @@ def test_feeding_agrees_with_transformers_to_the_end_of_the_context(folder, orac
 )
 def test_other_families_agree_with_transformers(tmp_path, family, settings):
     expected = checkpoints.logits(checkpoints.write(tmp_path, family, **settings), TOKENS[:20])
-    model = taut.LanguageModel(tmp_path, context=20, cc="cc" if family == "qwen3" else None)
+    model = taut.LanguageModel(tmp_path, context=20)
     for start, end in [(0, 18), (18, 19), (19, 20)]:
         checkpoints.assert_close(model.feed(TOKENS[start:end]), expected[end - 1])
 
@@ -163,7 +163,7 @@ def test_the_exported_example_generates(folder, oracle, tmp_path):
 
 
 def test_compressed_weights_give_the_same_logits(folder, oracle):
-    plain, coded = (taut.LanguageModel(folder, compress=setting, cc="cc") for setting in ("never", "always"))
+    plain, coded = taut.LanguageModel(folder, compress="never"), taut.LanguageModel(folder, compress="always", cc="cc")
     assert coded.memory.weights < plain.memory.weights
     for start, end in [(0, 1), (1, 4), (4, 40), (40, 41)]:
         assert coded.feed(TOKENS[start:end]).tobytes() == plain.feed(TOKENS[start:end]).tobytes()

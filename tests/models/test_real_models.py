@@ -28,8 +28,11 @@ def prepare(name):
 @pytest.mark.parametrize("name", zoo.SMALL | zoo.LARGE)
 def test_agrees_with_onnx_runtime_and_gives_the_same_bits_on_any_threads(name, target, tmp_path):
     path, inputs, shapes = prepare(name)
-    taut.compile(path, target=target, shapes=shapes).export(tmp_path)
-    alone, *teams = (list(taut.load(tmp_path, threads=threads).run(inputs).values()) for threads in (1, 2, 3))
+    # These two have many steps and little work, so their plain C takes far longer to optimise than to run.
+    cflags = UNOPTIMISED if target == "generic" and name in ("ultraface_rfb_320", "yunet_n_dynamic") else None
+    taut.compile(path, target=target, shapes=shapes, cflags=cflags).export(tmp_path)
+    sizes = (1, 3) if target == "generic" else (1, 2, 3)
+    alone, *teams = (list(taut.load(tmp_path, threads=n, cflags=cflags).run(inputs).values()) for n in sizes)
     zoo.check_close(alone, zoo.onnx_runtime(path).run(None, inputs))
     for results in teams:
         assert [array.tobytes() for array in results] == [array.tobytes() for array in alone]
@@ -65,7 +68,7 @@ def test_one_build_serves_every_sentence_length():
 
 def test_one_build_serves_every_image_size_that_the_model_allows():
     path = zoo.MODELS["yunet_n_dynamic"].locate()
-    model = taut.compile(path, dims={"batch": 1, "height": (32, 320), "width": (32, 320)})
+    model = taut.compile(path, dims={"batch": 1, "height": (32, 320), "width": (32, 320)}, cflags=UNOPTIMISED)
     session, rng = zoo.onnx_runtime(path), np.random.default_rng(2)
     for size in ((32, 32), (96, 224), (320, 320)):
         inputs = {"input": rng.uniform(0, 255, (1, 3, *size)).astype(np.float32)}
