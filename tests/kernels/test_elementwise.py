@@ -10,7 +10,8 @@ from taut.ir import functions
 from taut.ir.dtypes import F32, F64, IN_LANES, SUPPORTED
 
 _BUILDS = [*((target, ()) for target in TARGETS[:3]), ("generic", compiled.SANITIZED)]
-_ULPS = {"exp": 2, "log": 2, "sigmoid": 4, "tanh": 7, "erf": 6}  # as csrc/functions.h states them
+# As csrc/functions.h states them.
+_ULPS = {"exp": 2, "expm1": 3, "log": 2, "log1p": 3, "sin": 3, "cos": 3, "sigmoid": 4, "tanh": 7, "erf": 6}
 
 
 @pytest.mark.parametrize(("target", "flags"), _BUILDS)
@@ -25,9 +26,8 @@ def test_every_function_and_cast_agrees_with_numpy_on_edge_values(target, flags,
 def test_vector_functions_keep_their_stated_error_bounds(target, tmp_path):
     rng = np.random.default_rng(0)
     any_bits = np.arange(0, 2**32, 16_411).astype(np.uint32).view(F32)
-    x = np.concatenate(
-        [any_bits[np.isfinite(any_bits)], *(rng.uniform(-n, n, 150_000) for n in (4, 10, 100))], dtype=F32
-    )
+    usual = (rng.uniform(-n, n, 100_000) for n in (1, 4, 10, 100, 10_000))
+    x = np.concatenate([any_bits[np.isfinite(any_bits)], *usual, np.arange(10_000) * (np.pi / 2)], dtype=F32)
     module = compiled.module_of(lambda x: [ir.apply(name, x) for name in _ULPS], (F32, x.shape))
     (runner,) = compiled.build([compiled.translate(module, target)], tmp_path)
     for name, actual in zip(_ULPS, runner([x]), strict=True):

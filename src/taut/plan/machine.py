@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from taut.ir import Node
-from taut.plan.terms import CALL_COST, Term, cost_of
+from taut.plan.terms import MAY_CALL_LIBM, Term, cost_of
 from taut.targets import Target
 
 # Below this, a barrier and the traffic between two caches cost more than a second thread saves.
@@ -17,6 +17,7 @@ _FRAME_BYTES = 384
 _OPERAND_BYTES = 48
 _MOST_TEMPORARIES = 12  # vectors, in one function
 _ROOM_FOR_AN_EPILOGUE = 640
+_BUNDLE_FRAME_BYTES, _BUNDLE_FRAME_VECTORS = 1152, 36  # of the deepest function in csrc/functions.h
 _MICRO_FRAME_BYTES = 192
 _MOST_MICRO_TEMPORARIES = 32
 
@@ -40,16 +41,20 @@ class Machine:
 
     def frame_bytes(self, terms: Sequence[Term], operands: int, sums: int = 0) -> int:
         """A bound on a kernel's stack frame, if the compiler were to keep every sum there."""
-        return self._frame_bytes([term.cost for term in terms], operands, sums)
+        return self._frame_bytes([term.function for term in terms if term.cost], operands, sums)
 
-    def _frame_bytes(self, costs: Sequence[int], operands: int, sums: int) -> int:
-        temporaries = sum(min(cost, _MOST_TEMPORARIES) for cost in costs)
+    def bundle_bytes(self, vectors: int) -> int:
+        """The stack for that many results of bundled functions, and for the frame of their calls."""
+        return _BUNDLE_FRAME_BYTES + (vectors + _BUNDLE_FRAME_VECTORS) * self.target.lanes * 4
+
+    def _frame_bytes(self, functions: Sequence[str], operands: int, sums: int) -> int:
+        temporaries = sum(min(cost_of(function), _MOST_TEMPORARIES) for function in functions)
         if self.target.core:
             # Few registers leave a compiler no reason to have many temporaries alive.
             vectors = sums + min(temporaries, _MOST_MICRO_TEMPORARIES) + operands
             return _MICRO_FRAME_BYTES + 8 * operands + vectors * self.target.lanes * 4
         # Half the registers can be counted on, unless a call to libm takes them all.
-        if self.target.lanes > 1 and CALL_COST not in costs:
+        if self.target.lanes > 1 and MAY_CALL_LIBM.isdisjoint(functions):
             temporaries = max(temporaries - max(self.target.registers // 2 - sums, 0), 0)
         vectors = sums + temporaries + operands
         return _FRAME_BYTES + _OPERAND_BYTES * operands + vectors * max(self.target.lanes * 4, 8)
@@ -61,9 +66,9 @@ class Machine:
         computed = {node.output for node in nodes}
         read = {value for node in rest for value in node.inputs if value.data is None or value.size != 1}
         operands = len(read - computed)
-        costs = [1] * operands + [cost_of(node.kind) for node in rest]
+        functions = ["load"] * operands + [node.kind for node in rest]
         sums = self._smallest_tile_vectors if products else 0
-        return self._frame_bytes(costs, operands + 2 * bool(products), sums) <= self.max_stack
+        return self._frame_bytes(functions, operands + 2 * bool(products), sums) <= self.max_stack
 
     @property
     def _smallest_tile_vectors(self) -> int:

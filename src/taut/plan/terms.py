@@ -12,11 +12,10 @@ from taut.ir import Dim, Node, Shape, Value, dtypes
 from taut.ir.dtypes import DType
 from taut.plan.access import Access
 
-CALL_COST = 200  # of a vector that goes through libm lane by lane
-_BUNDLED = {"exp", "tanh", "sigmoid", "erf"}  # see csrc/functions.h
-_COSTLY = {*_BUNDLED, "log"}
-LANE_BY_LANE = {"pow", "rem", "sin", "cos", "tan", "sinh", "cosh", "expm1", "log1p"}
-LANE_BY_LANE |= {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
+_CALL_COST = 200  # of a vector that goes through libm lane by lane
+_BUNDLED = {"exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf"}  # see csrc/functions.h
+LANE_BY_LANE = {"pow", "rem", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"}
+MAY_CALL_LIBM = {*LANE_BY_LANE, "sin", "cos"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,7 @@ class Term:
 
 
 def cost_of(function: str) -> int:
-    return CALL_COST if function in LANE_BY_LANE else 16 if function in _COSTLY else 1
+    return _CALL_COST if function in LANE_BY_LANE else 16 if function in _BUNDLED else 1
 
 
 def combiner(function: str, dtype: DType) -> str:

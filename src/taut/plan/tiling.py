@@ -28,7 +28,6 @@ _RESULTS_IN_CACHE = 256 << 10
 _SMALL_EXTENT = 4
 _MOST_WINDOW_SUMS = 16
 _SMALLEST_BUNDLE = 4
-_BUNDLE_FRAME_VECTORS = 32
 
 
 def choose_tiles(machine: Machine, step: Tiled) -> None:
@@ -92,9 +91,7 @@ def with_bundles(machine: Machine, step: Tiled, tile: Tile, frame_bytes: int) ->
 
 
 def bundle_bytes(machine: Machine, step: Tiled, tile: Tile) -> int:
-    """The stack for each function's results, and for the frame of its call."""
-    vectors = len(bundled_terms(step.result)) * tile.sums + _BUNDLE_FRAME_VECTORS if tile.bundles else 0
-    return vectors * machine.target.lanes * 4
+    return machine.bundle_bytes(len(bundled_terms(step.result)) * tile.sums) if tile.bundles else 0
 
 
 def term_cycles(machine: Machine, tile: Tile, by_lane: bool) -> float:
