@@ -58,14 +58,16 @@ static inline void taut_restore_errors(const taut_ranks *ranks, MPI_Errhandler c
     MPI_Errhandler_free(&callers);
 }
 
-static inline taut_status taut_status_of(int error) {
+static inline taut_status taut_status_of(const taut_ranks *ranks, int error) {
     if (error == MPI_SUCCESS) return TAUT_OK;
     MPI_Error_class(error, &error);
 #ifdef MPIX_ERR_REVOKED
     if (error == MPIX_ERR_PROC_FAILED || error == MPIX_ERR_PROC_FAILED_PENDING || error == MPIX_ERR_REVOKED)
         return TAUT_ERROR_RANK_FAILED;
 #endif
-    return error == MPI_ERR_TRUNCATE ? TAUT_ERROR_MISMATCH : TAUT_ERROR_COMMUNICATOR;
+    if (error == MPI_ERR_TRUNCATE) return TAUT_ERROR_MISMATCH;
+    // Open MPI sometimes gives only MPI_ERR_OTHER for a collective that lost a rank.
+    return taut_has_lost_ranks(ranks->communicator) ? TAUT_ERROR_RANK_FAILED : TAUT_ERROR_COMMUNICATOR;
 }
 
 static inline taut_status taut_poll(const taut_ranks *ranks, MPI_Request *request) {
@@ -74,7 +76,7 @@ static inline taut_status taut_poll(const taut_ranks *ranks, MPI_Request *reques
         const double waited = MPI_Wtime() - start;
         int done = 0;
         const int error = MPI_Test(request, &done, MPI_STATUS_IGNORE);
-        if (done || error != MPI_SUCCESS) return taut_status_of(error);
+        if (done || error != MPI_SUCCESS) return taut_status_of(ranks, error);
         if (ranks->timeout_us && waited >= ranks->timeout_us * 1e-6) return TAUT_ERROR_TIMEOUT;
         if (waited > TAUT_SPIN_SECONDS && ranks->keep_waiting && !ranks->keep_waiting(ranks->context, waited))
             return TAUT_ERROR_TIMEOUT;
@@ -83,7 +85,7 @@ static inline taut_status taut_poll(const taut_ranks *ranks, MPI_Request *reques
 
 // Waits for an operation. `error` is what starting it gave.
 static inline taut_status taut_await_ranks(const taut_ranks *ranks, int error, MPI_Request *request) {
-    const taut_status status = error == MPI_SUCCESS ? taut_poll(ranks, request) : taut_status_of(error);
+    const taut_status status = error == MPI_SUCCESS ? taut_poll(ranks, request) : taut_status_of(ranks, error);
     // MPI may tell only some ranks of a failure, and the rest would wait for those.
     if (status != TAUT_OK && status != TAUT_ERROR_TIMEOUT) taut_revoke(ranks->communicator);
     return status;

@@ -35,20 +35,42 @@ typedef struct {
     int rank, size;
 } taut_ranks;
 
+// Whether MPI was started with fault tolerance.
+static inline bool taut_is_tolerant(void) {
+#if !defined(MPIX_ERR_REVOKED)
+    return false;
+#elif defined(OPEN_MPI)
+    int *tolerant = NULL, known = 0;
+    return MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_FT, &tolerant, &known) == MPI_SUCCESS && known && *tolerant;
+#else
+    return true;
+#endif
+}
+
 // Makes every call on `communicator` fail, on every rank, so that none waits for one that has given up.
-// False if MPI was not started with fault tolerance, and nothing was done.
+// False if MPI has no fault tolerance, and nothing was done.
 static inline bool taut_revoke(MPI_Comm communicator) {
 #ifdef MPIX_ERR_REVOKED
-#ifdef OPEN_MPI
-    int *tolerant = NULL, known = 0;
-    if (MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_FT, &tolerant, &known) != MPI_SUCCESS || !known || !*tolerant)
-        return false;
-#endif
-    return MPIX_Comm_revoke(communicator) == MPI_SUCCESS;
+    return taut_is_tolerant() && MPIX_Comm_revoke(communicator) == MPI_SUCCESS;
 #else
     (void)communicator;
     return false;
 #endif
+}
+
+// Whether this rank knows that another has died or given up.
+static inline bool taut_has_lost_ranks(MPI_Comm communicator) {
+    int revoked = 0, dead = 0;
+#if defined(MPIX_ERR_REVOKED) && defined(OPEN_MPI)
+    MPI_Group failed;
+    if (!taut_is_tolerant() || MPIX_Comm_get_failed(communicator, &failed) != MPI_SUCCESS) return false;
+    MPI_Group_size(failed, &dead);
+    if (failed != MPI_GROUP_EMPTY) MPI_Group_free(&failed);
+    MPIX_Comm_is_revoked(communicator, &revoked);
+#else
+    (void)communicator;
+#endif
+    return revoked || dead;
 }
 
 // Every rank that is still alive calls this after a timeout or a failure. It gives their new communicator, which is the
