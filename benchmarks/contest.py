@@ -31,7 +31,7 @@ def compile_model(name: str, target: str, variant: str, threads: int = 1) -> tau
         return taut.compile(entry.locate(), target=target, math=math, shapes=shapes, state=entry.state)
 
 
-def run(name: str, variant: str, threads: int, target: str, seconds: float) -> Row:
+def run(name: str, variant: str, threads: int, target: str, seconds: float, crashing: Sequence[str] = ()) -> Row:
     """With no `seconds`, it builds and checks every contender, and times none."""
     entry = zoo.MODELS[name]
     path, inputs = entry.locate(), _inputs(entry)
@@ -54,7 +54,8 @@ def run(name: str, variant: str, threads: int, target: str, seconds: float) -> R
         rivals[own_runtime] = lambda: reference
         if path.suffix == ".onnx":
             rivals[EMX] = partial(emx, path, inputs, expected)
-    calls, absent = _agreeing(rivals, expected)
+    calls, absent = _agreeing({peer: rivals[peer] for peer in rivals if peer not in crashing}, expected)
+    absent |= dict.fromkeys(crashing, "crashes")
 
     row = Row(name, variant, threads, datetime.date.today().isoformat(), {}, absent)
     loops = {}

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
 from importlib.metadata import version
 from multiprocessing import get_context
@@ -34,20 +35,27 @@ def run(
         with ProcessPoolExecutor(min(4, os.cpu_count() or 1), get_context("spawn")) as builders:
             for build in [builders.submit(_build, model, target, variant) for model, variant in jobs]:
                 build.result()
-    # OpenVINO's kernels read their limit once in a process. This one starts only if it is needed.
-    with ProcessPoolExecutor(1, get_context("spawn"), _hold_to_avx2) as held:
-        for model, variant in jobs:
-            for threads in thread_counts:
-                print(f"{model}, {variant}, threads={threads}", file=sys.stderr, flush=True)
-                job = (model, variant, threads, target, seconds)
-                try:
-                    row = held.submit(contest.run, *job).result() if variant == "avx2" else contest.run(*job)
-                except contest.DisagreementError as error:
-                    yield error
-                    continue
-                yield row
-                if variant == "plain" and model in zoo.SUITES["onnx"] and _all_is_avx2(target):
-                    yield _beside_openvino_alone(row)
+    for model, variant in jobs:
+        for threads in thread_counts:
+            print(f"{model}, {variant}, threads={threads}", file=sys.stderr, flush=True)
+            try:
+                row = (_run_on_avx2 if variant == "avx2" else contest.run)(model, variant, threads, target, seconds)
+            except contest.DisagreementError as error:
+                yield error
+                continue
+            yield row
+            if variant == "plain" and model in zoo.SUITES["onnx"] and _all_is_avx2(target):
+                yield _beside_openvino_alone(row)
+
+
+def _run_on_avx2(*job: object) -> Row:
+    """In a process of its own, since OpenVINO reads its limit once. Held so, it crashes on some models."""
+    try:
+        with ProcessPoolExecutor(1, get_context("spawn"), _hold_to_avx2) as held:
+            return held.submit(contest.run, *job).result()
+    except BrokenProcessPool:
+        # If the crash was taut's, it happens again here.
+        return contest.run(*job, crashing=[OPENVINO])
 
 
 def _variants(model: str, target: str) -> Iterator[str]:

@@ -24,6 +24,7 @@ BARRIER = "barriers"
 DATA = "data"
 
 _POLL_SECONDS = 0.002
+_NEWS_SECONDS = 0.5
 # A rank whose own timeout is this near sits it out when another gives up first, so that all raise the same error.
 _NEAR_SECONDS = 1.0
 _RECOVER = "Call shrink() on every rank, and pass what it returns as elastic=."
@@ -203,7 +204,7 @@ class Channel:
     def interrupted(self, started: float, seconds: float) -> GroupError:
         """The error for a wait that a death or another rank's shrink ended."""
         job = self.job
-        job.poll()
+        self._await_the_cause(min(started + seconds, time.monotonic() + _NEWS_SECONDS))
         remaining = started + seconds - time.monotonic()
         if remaining > _NEAR_SECONDS or job.is_removed or job.dead_members() or self._peers_complaint():
             return self.failed(timed_out=False)
@@ -213,6 +214,16 @@ class Channel:
             waiting.rest(seconds)
             job.poll()
         return self.failed(timed_out=not job.dead_members())
+
+    def _await_the_cause(self, deadline: float) -> None:
+        """A rank that sees a death revokes the group, and that can arrive before the news of who died."""
+        job = self.job
+        job.poll()
+        while not (job.epoch.is_over or job.is_removed or job.dead_members() or self._peers_complaint()):
+            if time.monotonic() >= deadline:
+                return
+            waiting.rest(_NEWS_SECONDS)
+            job.poll()
 
     def _trouble(self) -> GroupError | None:
         """Why this turn cannot end, if that is known."""

@@ -8,7 +8,7 @@ from taut.ir.dtypes import BF16, F32
 from taut.ir.rewrite import Rule, copy_node, rewrite
 from taut.passes.round_weights import Rounder
 
-# Shorter runs, as in a first layer or a depthwise convolution, gain nothing from taking two terms at once.
+# Shorter runs, as in a depthwise convolution, gain nothing from taking two terms at once.
 _SHORTEST_RUN = 8
 
 
@@ -31,10 +31,19 @@ def multiply_in_bf16(graph: Graph) -> Graph:
             if node.op not in ("matmul", "conv") or inputs[0].dtype != F32 or inputs[1].data is None:
                 return None
             x, w = inputs
-            if dims.upper(w.shape[1 if node.op == "conv" else -2]) < _SHORTEST_RUN:
+            if _run(node) < _SHORTEST_RUN:
                 return None
             return copy_node(node, [narrow(x), rounder.round(w, node)])
 
         return rule
 
     return rewrite(graph, rule_for)
+
+
+def _run(product: Node) -> int:
+    """How many terms of a sum lie side by side. In an image, those may be the channels of a row of pixels."""
+    weights = product.inputs[1].shape
+    if product.op == "matmul":
+        return dims.upper(weights[-2])
+    takes_whole_pixels = product.attrs["groups"] == 1 and product.attrs["dilations"][-1] == 1 and weights[1] != 1
+    return dims.upper(weights[1] * weights[-1] if takes_whole_pixels else weights[1])

@@ -214,7 +214,8 @@ def _rows_in_one_cache_set(step: Tiled, tile: Tile) -> int:
 def _unrolled(machine: Machine, step: Tiled, tile: Tile) -> Tile:
     count = step.runs[-1][0]
     has_x86_vectors = machine.target.architecture == "x86_64" and machine.target.lanes > 1
-    rolls = has_x86_vectors and step.function == "dot" and step.encoding.group == 1 and tile.rows > 1
+    sums_floats = step.function == "dot" and step.encoding.name != "U8_I8" and not _is_emulated(machine, step)
+    rolls = has_x86_vectors and sums_floats and tile.rows > 1
     if not isinstance(count, int):
         return replace(tile, unroll=0, rolled=True) if rolls else tile
     count //= step.encoding.group
