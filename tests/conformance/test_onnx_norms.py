@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 from support.draws import Draw, check_node
+from support.onnx_models import assert_matches_onnxruntime, make_model
 
 IMAGE = Draw(0).normal(2, 6, 4, 5)
 OPEN = ["n.hw"]
@@ -44,6 +46,22 @@ def test_rms_norm(op_type, opset):
 
 def test_instance_norm():
     check_node("InstanceNormalization", [IMAGE], Draw(1).normal(2, 6), open_axes=OPEN)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, -1), (2, 1, -1), (2, 6, -1), (2, 4, -1), (4, 3, -1), (2, 2, 3, -1)])
+def test_instance_norm_of_a_reshaped_image_as_pytorch_exports_a_group_norm(shape):
+    nodes = [
+        helper.make_node("Reshape", ["x", "shape"], ["grouped"]),
+        helper.make_node("InstanceNormalization", ["grouped", "scale", "bias"], ["y"]),
+    ]
+    scale, bias = Draw(1).normal(2, shape[1])
+    model = make_model(nodes, {"x": IMAGE}, ["y"], {"shape": np.array(shape), "scale": scale, "bias": bias})
+    assert_matches_onnxruntime(model, {"x": IMAGE})
+
+
+def test_group_norm_loses_no_digits_to_a_large_mean():
+    x, constants = np.array([[[-1, 1], [1, -1]]], np.float32), np.array([[1, 1], [0, 0]], np.float32)
+    check_node("GroupNormalization", [x + 30000], constants, expected=[x], opset=21, num_groups=1)
 
 
 @pytest.mark.parametrize(("opset", "repeats"), [(18, 2), (21, 1)])

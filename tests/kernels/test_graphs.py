@@ -7,10 +7,10 @@ from support.c_kernels import TARGETS
 from support.edge_graphs import EDGES
 from support.requirements import require_program
 
-from taut import ir
-from taut.ir.dtypes import F32, I8, U8
+from taut import ir, targets
+from taut.ir.dtypes import BF16, F32, I8, U8
 
-_FAMILIES = {"matmul": 8, "conv": 8, "pool": 3, "attention": 3, "tangle": 5, "epilogues": 1}
+_FAMILIES = {"matmul": 8, "conv": 8, "narrow_groups": 3, "pool": 3, "attention": 3, "tangle": 5, "epilogues": 1}
 # Each build draws other graphs, so that together they cover more.
 _BUILDS = [
     *((target, "cc", ()) for target in TARGETS),
@@ -60,6 +60,30 @@ def test_byte_products_are_exact_where_pairs_of_them_just_fit_16_bits_and_just_d
     assert runner.program.code.count(".small_weights") == 2
     xs = [np.full(port.shape, 255, U8) for port in module.inputs]
     compiled.assert_close(runner(xs), [x.astype(np.int32) @ w.astype(np.int32) for x in xs for w in tables])
+
+
+@pytest.mark.skipif(not targets.resolve("native").multiplies_bf16, reason="the processor has no bf16 products")
+@pytest.mark.parametrize("channels", [3, 16])
+def test_a_convolution_in_bf16_is_exact_on_values_that_fit_it(channels, tmp_path):
+    rng = np.random.default_rng(0)
+    x, w = (
+        rng.standard_normal(shape).astype(BF16).astype(F32) for shape in [(1, channels, 19, 17), (40, channels, 7, 7)]
+    )
+    module = compiled.module_of(lambda x: ir.conv(x, ir.constant(w), [2, 2], [1, 1], [(3, 3)] * 2), (F32, x.shape))
+    (runner,) = compiled.build([compiled.translate(module, math="bf16")], tmp_path)
+    assert "TAUT_BF16_PAIRS" in runner.program.code
+    compiled.compare_with_interpreter(module, runner, [[x]])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_nan_stays_in_its_group_of_channels(target, tmp_path):
+    w = ir.constant(np.ones((20, 4, 3), F32))
+    module = compiled.module_of(lambda x: ir.conv(x, w, [1], [1], [(0, 0)], 5), (F32, (1, 20, 9)))
+    (runner,) = compiled.build([compiled.translate(module, target)], tmp_path)
+    x, expected = np.ones((1, 20, 9), F32), np.full((1, 20, 7), 12, F32)
+    x[0, 6, 0] = expected[0, 4:8, 0] = np.nan
+    assert (".mixed_channels" in runner.program.code) == (target != "generic")
+    np.testing.assert_array_equal(runner([x])[0], expected)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -67,6 +67,15 @@ def conv(seed):
     return _with_weights(chance, lambda x, w: ir.conv(x, w, *sliding, groups), x_shape, w_shape)
 
 
+def narrow_groups(seed):
+    chance = random.Random(seed)
+    space, window, sliding = _sliding(chance)
+    groups, depth = chance.choice([3, 4, 7, 9]), chance.choice([2, 4, 8])
+    w = _constant(chance, F32, (groups * depth, depth, *window))
+    x_shape = (_size(chance, "batch", (1, 2)), groups * depth, *space)
+    return module_of(lambda x: ir.conv(x, w, *sliding, groups), (F32, x_shape))
+
+
 def pool(seed):
     chance = random.Random(seed)
     space, window, sliding = _sliding(chance)

@@ -24,6 +24,8 @@ typedef struct { bool at[16]; } vm;
 TAUT_INLINE vm vm_first(ptrdiff_t count) { vm r = {0}; EACH(count) r.at[i] = true; return r; }
 TAUT_INLINE vi vi_lane_numbers(void) { vi r; EACH(16) r.at[i] = i; return r; }
 TAUT_INLINE vf vf_swap(vf x, int distance) { vf r; EACH(16) r.at[i] = x.at[i ^ distance]; return r; }
+#define TAUT_HAS_PICK 1
+TAUT_INLINE vf vf_pick(vf x, vi lanes) { vf r; EACH(16) r.at[i] = x.at[lanes.at[i]]; return r; }
 TAUT_INLINE float vf_first(vf x) { return x.at[0]; }
 TAUT_INLINE vf vf_load_f16(const uint16_t *from) { vf r; EACH(16) r.at[i] = taut_from_f16(from[i]); return r; }
 #undef TAUT_MOVES

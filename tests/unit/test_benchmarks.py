@@ -109,6 +109,11 @@ def test_every_peer_is_timed(dense):
     assert (set(found.rounds), found.absent) == ({TAUT, ONNX_RUNTIME, OPENVINO, EMX}, {})
 
 
+def test_a_peer_that_crashes_is_left_out_and_named(dense):
+    found = contest.run(dense, "plain", 1, "native", 0.001, crashing=[OPENVINO, EMX])
+    assert (set(found.rounds), found.absent) == ({TAUT, ONNX_RUNTIME}, {OPENVINO: "crashes", EMX: "crashes"})
+
+
 def test_nothing_is_timed_when_the_outputs_differ(dense, monkeypatch):
     monkeypatch.setattr(peers, "onnx_runtime", lambda *_: lambda: [np.ones((1, 2), np.float32)])
     with pytest.raises(contest.DisagreementError, match=dense):

@@ -30,6 +30,7 @@ typedef struct {
     bool rolled;
     bool slides;         // see taut_slide_run and taut_slide_window; `unroll` is then the whole run
     bool small_weights;  // bytes from -64 to 64, as quantisers make on request
+    int mixed_channels;  // see taut_window_input
     // `b` moves on by a row for each term.
     ptrdiff_t row_stride, panel_stride;
     // Each term prefetches this many bytes more of what the caller names.

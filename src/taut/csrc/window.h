@@ -13,7 +13,16 @@ TAUT_INLINE taut_sum taut_window_weights(const taut_kernel *kernel, const void *
     return (taut_sum){.f = taut_load_weights(kernel->encoding, from, count)};
 }
 
-TAUT_INLINE taut_sum taut_window_input(const taut_kernel *kernel, const void *a, ptrdiff_t count) {
+// A convolution whose groups are narrower than a vector runs here too. Each column then reads the `member` of its own
+// group of `mixed_channels`, a power of two, and `a` is at the start of a group.
+TAUT_INLINE taut_sum taut_window_input(const taut_kernel *kernel, const void *a, ptrdiff_t count, ptrdiff_t member) {
+    if (kernel->mixed_channels >= TAUT_LANES) return (taut_sum){.f = vf_splat(((const float *)a)[member])};
+#ifdef TAUT_HAS_PICK
+    if (kernel->mixed_channels) {
+        const vi firsts = vi_and(vi_lane_numbers(), vi_splat(-kernel->mixed_channels));
+        return (taut_sum){.f = vf_pick(vf_load(a, count), vi_add(firsts, vi_splat((int32_t)member)))};
+    }
+#endif
     if (kernel->encoding != TAUT_I8) return (taut_sum){.f = vf_load(a, count)};
     return (taut_sum){.i = TAUT_SIGNED_ACTIVATIONS ? vi_load_int8(a, count) : vi_load_uint8(a, count)};
 }
@@ -36,10 +45,10 @@ TAUT_INLINE void taut_window_term(const taut_kernel *kernel, taut_window_functio
 // Loads each input of one row of the tile once, and gives it to every position whose window has it. Only one is alive
 // at a time, which leaves nearly all the registers to the sums.
 TAUT_INLINE void taut_slide_window(const taut_kernel *kernel, taut_window_function function, const char *run,
-                                   ptrdiff_t count, const taut_sum *weights, taut_sum *sums) {
+                                   ptrdiff_t count, ptrdiff_t member, const taut_sum *weights, taut_sum *sums) {
     const int step = (int)(kernel->x_stride / kernel->depth.stride);
     TAUT_EACH(input, (kernel->wide - 1) * step + kernel->unroll) {
-        taut_sum x = taut_window_input(kernel, run + input * kernel->depth.stride, count);
+        taut_sum x = taut_window_input(kernel, run + input * kernel->depth.stride, count, member);
         if (kernel->encoding == TAUT_I8)
             TAUT_SETTLE_NOW(x.i);
         else
@@ -69,7 +78,7 @@ TAUT_INLINE void taut_window(const taut_kernel *kernel, taut_window_function fun
             if (kernel->slides) {
                 TAUT_EACH(y, kernel->high) {
                     const char *line = taut_opaque(run + y * kernel->y_stride);
-                    taut_slide_window(kernel, function, line, count, weights, sums + y * kernel->wide);
+                    taut_slide_window(kernel, function, line, count, tap2, weights, sums + y * kernel->wide);
                 }
                 continue;
             }
@@ -77,7 +86,8 @@ TAUT_INLINE void taut_window(const taut_kernel *kernel, taut_window_function fun
             TAUT_EACH(position, kernel->high * kernel->wide)
                 TAUT_EACH(turn, kernel->unroll) {
                     const char *from = run + taut_row_offset(kernel, position) + turn * kernel->depth.stride;
-                    taut_window_term(kernel, function, taut_window_input(kernel, from, count), &weights[turn], &sums[position]);
+                    taut_window_term(kernel, function, taut_window_input(kernel, from, count, tap2), &weights[turn],
+                                     &sums[position]);
                 }
         }
     }

@@ -42,6 +42,7 @@ def _kernel_fields(function: Function, step: Tiled, tile: Tile) -> dict[str, obj
         "rolled": tile.rolled,
         "slides": tile.slides,
         "small_weights": step.small_weights,
+        "mixed_channels": step.mixed_channels,
         "row_stride": function.dim(step.row_stride),
         "panel_stride": function.dim(step.panel_stride),
         "prefetch_stride": tile.prefetch_stride,

@@ -84,7 +84,8 @@ def _prefetches(function: Function, step: Tiled, tile: Tile, outer: list[str]) -
 
 
 def _call(function: Function, step: Tiled, tile: Tile, outer: list[str]) -> str:
-    corner = [*outer, "tile.y.at", "tile.x.at", "tile.n.at"]
+    column = f"(tile.n.at & -{step.mixed_channels})" if step.mixed_channels else "tile.n.at"
+    corner = [*outer, "tile.y.at", "tile.x.at", column]
     a, *weights = (
         " + ".join([function.pointer(name, source), *function.offset(source.strides, corner)])
         for name, source in zip("ab", step.sources, strict=False)

@@ -55,11 +55,23 @@ def group_norm(x: Value, groups: ir.Dim, scale: Value | None, bias: Value | None
     """`scale` and `bias` have one element for each channel. With a group for each, this is instance norm."""
     if x.rank < 2 or dims.upper(groups) < 1:
         raise ModelError(f"cannot split the channels of {x} into {groups} groups")
-    grouped = ir.widen(x)
-    if groups != x.shape[1]:
-        grouped = grouped.reshape((x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    normal = layer_norm(grouped, None, None, epsilon, range(2, grouped.rank)).reshape(x.shape)
-    return affine(normal, scale and per_channel(scale, x), bias and per_channel(bias, x)).cast(x.dtype)
+    wide, space = ir.widen(x), range(2, x.rank)
+    scale, bias = scale and per_channel(scale, x), bias and per_channel(bias, x)
+    if groups == x.shape[1]:
+        return affine(layer_norm(wide, None, None, epsilon, space), scale, bias).cast(x.dtype)
+    # Only the statistics are put in groups, so that the image may lie in any order and fill its vectors.
+    average = _group_mean(wide, groups)
+    centred = wide - average
+    factor = affine(inverse_root(_group_mean(centred * centred, groups), epsilon), scale, None)
+    return affine(wide - average, factor, bias).cast(x.dtype)
+
+
+def _group_mean(x: Value, groups: ir.Dim) -> Value:
+    """For each image and channel, the mean of its group. Rows are summed first, each while it is in the cache."""
+    sums = ir.reduce("add", x, range(2, x.rank)[-1:])
+    grouped = ir.reduce("add", sums, range(2, x.rank - 1)).reshape((x.shape[0], groups, x.shape[1] // groups))
+    means = ir.reduce("add", grouped, [2]) / dims.product((grouped.shape[2], *x.shape[2:]))
+    return ir.broadcast(means, grouped.shape).reshape((*x.shape[:2], *(1,) * (x.rank - 2)))
 
 
 def per_channel(vector: Value, x: Value) -> Value:

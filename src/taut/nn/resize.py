@@ -75,6 +75,12 @@ def nearest(x: Value, coordinates: Mapping[int, Value], rounding: str) -> Value:
     return ir.gather(x, indices, list(coordinates)) if indices else x
 
 
+def cheapest_order(x: Value, new_lengths: Mapping[int, Dim]) -> list[int]:
+    """Of the axes to interpolate. The last axis cannot go in vectors, so its turn is when the tensor is smallest."""
+    shrinking = [axis for axis in sorted(new_lengths) if dims.upper(new_lengths[axis]) < dims.upper(x.shape[axis])]
+    return shrinking + sorted(new_lengths.keys() - shrinking, reverse=True)
+
+
 def interpolate(x: Value, axis: int, coordinates: Value, kernel: Kernel, exclude_outside: bool = False) -> Value:
     """Resizes one axis of a float tensor. Elements outside it repeat the edge, unless they are excluded."""
     length = x.shape[axis]

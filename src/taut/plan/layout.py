@@ -66,6 +66,11 @@ class Layout:
             user and user.op == "reshape" and not dense(value.dtype, value.shape, natural).view(user) for user in users
         ):
             return tuple(range(value.rank))
+        # An output's order is fixed, so a smaller tensor that it is spread from is the cheaper one to turn.
+        for user in users:
+            out = self._places.get(user.output) if user and user.op == "fused" and not anchor(user) else None
+            if out and len(out.shape) == value.rank and dims.upper(value.size) < dims.upper(dims.product(out.shape)):
+                return out.order
         return natural
 
     def _inside_user(self, value: Value, order: Order, depth: int) -> Access | None:

@@ -16,6 +16,7 @@ from taut.plan.steps import Tiled, TileFunction
 from taut.plan.terms import Formula, Term
 from taut.plan.tiling import choose_tiles, count_tiles
 from taut.plan.winograd import add_winograd
+from taut.targets import Target
 from taut.weights.encodings import encoding_for
 from taut.weights.panels import PANEL
 
@@ -59,6 +60,7 @@ class _Product:
     runs: Sequence[tuple[Dim, Dim]]
     b: Access | np.ndarray | None = None  # of shape (*batch, k, n)
     batch_axes: Sequence[int] = ()
+    mixed_channels: int = 0
 
 
 def plan_product(
@@ -75,6 +77,8 @@ def plan_product(
     assert isinstance(a, Access)
     if node.op == "matmul":
         product = _matmul(a, inputs[1], results)
+    elif _has_narrow_groups(node, a, matrices.target):
+        product = _narrow_groups(node, a, results)
     else:
         product = _sliding(node, a, inputs[1] if node.op == "conv" else None, results)
     step = _tiled(matrices, node, product, result)
@@ -127,6 +131,28 @@ def _sliding(node: Node, x: Access, w: Access | np.ndarray | None, results: Sequ
     return _Product("depthwise" if channelwise else "dot", results, rows, runs, matrices, (rank - 1,))
 
 
+def _has_narrow_groups(node: Node, x: Access, target: Target) -> bool:
+    """Whether a vector holds several whole groups, and the target can move channels between its lanes."""
+    if node.op != "conv" or node.inputs[1].data is None or x.dtype != F32 or x.strides[1] != 1:
+        return False
+    outputs, depth = map(dims.upper, node.inputs[1].shape[:2])
+    keeps_width = outputs == x.shape[1] > depth
+    return keeps_width and target.architecture == "x86_64" and 1 < depth < target.lanes and target.lanes % depth == 0
+
+
+def _narrow_groups(node: Node, x: Access, results: Sequence[Access]) -> _Product:
+    """As a depthwise convolution, whose window has one more axis for the members of a group."""
+    w, rank = node.inputs[1].data, len(x.shape)
+    assert w is not None
+    results = [each.transpose(channels_last(rank)) for each in results]
+    steps = [stride * step for stride, step in zip(x.strides[2:], node.attrs["strides"], strict=True)]
+    rows = replace(x, shape=results[0].shape, strides=(x.strides[0], *steps, 1))
+    reaches = [stride * dilation for stride, dilation in zip(x.strides[2:], node.attrs["dilations"], strict=True)]
+    *outer, last = zip(w.shape[2:], reaches, strict=True)
+    by_term = w.transpose((*range(2, rank - 1), 1, rank - 1, 0)).reshape((-1, len(w)))
+    return _Product("depthwise", results, rows, [*outer, (w.shape[1], 0), last], by_term, mixed_channels=w.shape[1])
+
+
 def _tiled(matrices: Matrices, node: Node, product: _Product, result: Term) -> Tiled:
     a, b, space = product.a, product.b, product.results[0].shape
     encoding = encoding_for(a.dtype, F32 if b is None else b.dtype, product.function == "depthwise")
@@ -160,6 +186,7 @@ def _tiled(matrices: Matrices, node: Node, product: _Product, result: Term) -> T
         code=code,
         small_weights=encoding.name == "U8_I8" and isinstance(b, np.ndarray) and bool(-64 <= b.min() <= b.max() <= 64),
         code_bytes=code_bytes,
+        mixed_channels=product.mixed_channels,
     )
 
 

@@ -136,6 +136,7 @@ class Tiled(Kernel):
     code: Info | None = None  # `b` is a compressed blob, and the strides are those of a strip once unpacked
     code_bytes: int = 0  # of that blob
     small_weights: bool = False  # int8 from -64 to 64, so that a pair of products fits 16 bits
+    mixed_channels: int = 0  # the size of a narrow group, whose members the last run but one counts
     tiles: Sequence[Tile] = ()  # the first that fits the run-time sizes is used
     share_columns: bool = False
     backwards: bool = False  # the last row of tiles first, so that a larger output can grow over its input

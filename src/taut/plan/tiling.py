@@ -124,7 +124,8 @@ def _candidates(machine: Machine, step: Tiled, height: int, width: int, columns:
             rows = (target.accumulators - 2 * vectors - 2 * (lanes > 8)) // vectors
         if step.function != "dot":
             spare = _window_taps(step) + 1 + step.encoding.name.startswith("I8") if _window_slides(step) else None
-            rows = min(rows, target.registers - (spare or target.registers // 2 + 2), _MOST_WINDOW_SUMS)
+            free = target.registers - (spare or target.registers // 2 + 2) - bool(step.mixed_channels)
+            rows = min(rows, free, _MOST_WINDOW_SUMS)
         for high in range(1, min(height, rows) + 1):
             for wide in range(1, min(width, rows // high) + 1):
                 yield Tile(high, wide, vectors)

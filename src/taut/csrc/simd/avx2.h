@@ -154,6 +154,8 @@ TAUT_INLINE vm vf_is_nan(vf x) { return vf_bits(_mm256_cmp_ps(x, x, _CMP_UNORD_Q
 TAUT_INLINE vf vf_select(vm mask, vf a, vf b) { return _mm256_blendv_ps(b, a, vf_from_bits(mask)); }
 TAUT_INLINE float vf_first(vf x) { return _mm256_cvtss_f32(x); }
 
+#define TAUT_HAS_PICK 1
+TAUT_INLINE vf vf_pick(vf x, vi lanes) { return _mm256_permutevar8x32_ps(x, lanes); }
 TAUT_INLINE vf vf_swap(vf x, int distance) {
     if (distance == 4) return _mm256_permute2f128_ps(x, x, 1);
     return distance == 2 ? _mm256_permute_ps(x, 0x4e) : _mm256_permute_ps(x, 0xb1);

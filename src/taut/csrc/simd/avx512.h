@@ -73,6 +73,8 @@ TAUT_INLINE vm vf_is_nan(vf x) { return _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q); 
 TAUT_INLINE vf vf_select(vm mask, vf a, vf b) { return _mm512_mask_blend_ps(mask, b, a); }
 TAUT_INLINE float vf_first(vf x) { return _mm512_cvtss_f32(x); }
 
+#define TAUT_HAS_PICK 1
+TAUT_INLINE vf vf_pick(vf x, vi lanes) { return _mm512_permutexvar_ps(lanes, x); }
 TAUT_INLINE vf vf_swap(vf x, int distance) {
     if (distance == 8) return _mm512_shuffle_f32x4(x, x, 0x4e);
     if (distance == 4) return _mm512_shuffle_f32x4(x, x, 0xb1);

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from taut import ir
 from taut.errors import UnsupportedError
 from taut.frontends.onnx.registry import MICROSOFT, Node, op
-from taut.ir import Value, dims
+from taut.ir import Dim, Value, dims
 from taut.ir.dtypes import F32
 from taut.nn import norms, pooling
 from taut.nn.sliding import Sliding
@@ -51,7 +51,22 @@ def rms_norm(node: Node, x: Value, scale: Value) -> Sequence[Value]:
 
 @op("InstanceNormalization")
 def instance_norm(node: Node, x: Value, scale: Value, bias: Value) -> Value:
-    return norms.group_norm(x, scale.size, scale, bias, node.attr("epsilon", EPSILON))
+    epsilon, groups, view = node.attr("epsilon", EPSILON), scale.size, x.made_by("reshape")
+    # PyTorch exports a group norm as this, with each group reshaped into one channel.
+    if view and x.rank > 2 and x.shape[1] == groups and _is_in_groups(image := view.inputs[0], x.shape[0], groups):
+        repeats = image.shape[1] // groups
+        return norms.group_norm(image, groups, _repeat(scale, repeats), _repeat(bias, repeats), epsilon).reshape(
+            x.shape
+        )
+    return norms.group_norm(x, groups, scale, bias, epsilon)
+
+
+def _is_in_groups(image: Value, batch: Dim, groups: Dim) -> bool:
+    return image.rank > 2 and image.shape[0] == batch and groups != 0 and image.shape[1] % groups == 0
+
+
+def _repeat(vector: Value, repeats: Dim) -> Value:
+    return ir.broadcast(ir.unsqueeze(vector, -1), (vector.size, repeats))
 
 
 @op("GroupNormalization")
@@ -60,7 +75,7 @@ def group_norm(node: Node, x: Value, scale: Value, bias: Value) -> Value:
     if node.opset < 21:
         # These had an element for each group.
         repeats = x.shape[1] // groups if groups else 0
-        scale, bias = (ir.broadcast(ir.unsqueeze(vector, -1), (groups, repeats)) for vector in (scale, bias))
+        scale, bias = _repeat(scale, repeats), _repeat(bias, repeats)
     return norms.group_norm(x, groups, scale, bias, node.attr("epsilon", EPSILON))
 
 

@@ -79,7 +79,8 @@ def _interpolate(node: Node, x: Value, coordinates: dict[int, Value], stretches:
     kernel = interpolation.cubic(node.attr("cubic_coeff_a", -0.75)) if is_cubic else interpolation.LINEAR
     exclude_outside = node.attr("exclude_outside", 0)
     result = x if x.dtype in FLOATS else x.cast(F32 if x.dtype.itemsize <= 2 else F64)
-    for axis, places in coordinates.items():
+    for axis in resize.cheapest_order(x, {axis: places.size for axis, places in coordinates.items()}):
+        places = coordinates[axis]
         if node.attr("antialias", 0) and stretches[axis].widest() > 1:
             result = resize.antialias(result, axis, places, kernel, stretches[axis], exclude_outside)
         else:

@@ -50,7 +50,9 @@ def _interpolating(kernel: interpolation.Kernel) -> Callable[..., Value]:
         if x.dtype not in FLOATS:
             raise UnsupportedError(f"it interpolates {x.dtype} in fixed point. Convert the image with .float() first.")
         x = node.operand(x)
-        for axis, size, step in _stretches(x, sizes, factors):
+        stretches = {axis: (size, step) for axis, size, step in _stretches(x, sizes, factors)}
+        for axis in resize.cheapest_order(x, {axis: size for axis, (size, _) in stretches.items()}):
+            size, step = stretches[axis]
             if size == x.shape[axis] and kernel is interpolation.LINEAR:
                 continue
             places = ir.iota(size).cast(F32)
