@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: 0BSD
-// Tiles in which each column reads its own channel of `a`: depthwise convolution and pooling.
+// Tiles in which each column reads its own channel of `a`, or its own few: depthwise convolution and pooling.
 // They are one vector wide, and `count` of its lanes are real.
 #ifndef TAUT_WINDOW_H
 #define TAUT_WINDOW_H
