@@ -136,7 +136,7 @@ def _has_narrow_groups(node: Node, x: Access, target: Target) -> bool:
     if node.op != "conv" or node.inputs[1].data is None or x.dtype != F32 or x.strides[1] != 1:
         return False
     outputs, depth = map(dims.upper, node.inputs[1].shape[:2])
-    keeps_width = outputs == x.shape[1] > depth
+    keeps_width = outputs == x.shape[1] and outputs > depth
     return keeps_width and target.architecture == "x86_64" and 1 < depth < target.lanes and target.lanes % depth == 0
 
 
