@@ -8,9 +8,9 @@ from support import compiled, weighted_graphs
 from support.c_kernels import TARGETS
 from support.requirements import require_program
 
-from taut import ir
-from taut.ir import interpreter
-from taut.ir.dtypes import F32
+from taut import ir, targets
+from taut.ir import dims, interpreter
+from taut.ir.dtypes import BF16, F32
 from taut.plan import toom_cook
 
 _VECTOR_TARGETS = [target for target in TARGETS if target != "generic"]
@@ -51,9 +51,29 @@ def test_it_agrees_with_the_interpreter_in_the_same_bits_however_it_is_run(targe
         compiled.compare_with_interpreter(module, runner, calls)
     arrays = compiled.draw(rng, modules[0], _largest)
     assert coded(arrays, 2 if coded.program.parallel else 1)[0].tobytes() == runners[0](arrays)[0].tobytes()
-    for report in tmp_path.glob("*.su"):
-        frames = map(int, re.findall(r":step\d+[\w.]*\t(\d+)", report.read_text()))
-        assert max(frames) + 256 <= max(program.stack_bytes for program in programs)
+    _check_frames(tmp_path, max(program.stack_bytes for program in programs))
+
+
+@pytest.mark.parametrize("target", _VECTOR_TARGETS[-1:])
+@pytest.mark.parametrize(
+    ("cc", "window", "size"), [("cc", (3, 3), dims.bounded("size", 1, 44)), ("clang", (6, 3), 40)], ids=str
+)
+def test_the_stated_stack_has_room_for_smaller_tiles_and_for_many_factors(target, cc, window, size, tmp_path):
+    w = ir.constant(np.random.default_rng(0).standard_normal((16, 64, *window)), F32)
+    pads = [((taps - 1) // 2, taps // 2) for taps in window]
+    module = compiled.module_of(lambda x: ir.conv(x, w, [1, 1], [1, 1], pads), (F32, (1, 64, 27, size)))
+    program = compiled.translate(module, target)
+    assert "taut_winograd" in program.code
+    compiled.build([program], tmp_path, "-fno-openmp", "-fstack-usage", cc=require_program(cc))
+    assert _check_frames(tmp_path, program.stack_bytes)
+
+
+def _check_frames(folder, stack_bytes):
+    """Gives the steps' frames that the compiler reported."""
+    reports = "".join(report.read_text() for report in folder.glob("*.su"))
+    frames = [int(size) for size in re.findall(r":step\d+[\w.]*\t(\d+)", reports)]
+    assert max(frames, default=0) + 256 <= stack_bytes
+    return frames
 
 
 def _largest(symbol):
@@ -79,6 +99,29 @@ def test_errors_are_small_and_a_nan_or_an_infinity_reaches_only_its_own_windows(
     x[0, 3, 5, 6], x[0, 31, 14, 2], x[0, 0, 23, 23] = np.inf, np.nan, -np.inf
     (expected,) = interpreter.run(modules[1].graph, [x.astype(float)])
     np.testing.assert_allclose(runner([x])[0], expected, 0, error * np.abs(expected[np.isfinite(expected)]).max())
+
+
+@pytest.mark.parametrize("target", ["native", "aarch64+bf16"])
+def test_factors_in_bf16_are_not_rounded_again(target, tmp_path):
+    if not targets.resolve(target).multiplies_bf16:
+        pytest.skip("the processor has no bf16 products")
+    rng = np.random.default_rng(0)
+    x, w = (rng.standard_normal(shape).astype(BF16).astype(F32) for shape in [(2, 70, 31, 28), (60, 70, 3, 3)])
+    x[0, 3, 5, 6], x[1, 69, 14, 2] = np.inf, np.nan
+    even, odd = (
+        compiled.module_of(
+            lambda x, w=w[:, :channels]: ir.conv(x, ir.constant(w), [1, 1], [1, 1], [(1, 1)] * 2),
+            (F32, x[:, :channels].shape),
+        )
+        for channels in (70, 69)
+    )
+    programs = [compiled.translate(even, target, math="bf16", compress=choice) for choice in ("never", "always")]
+    assert all("taut_winograd" in program.code and "TAUT_BF16_PAIRS" in program.code for program in programs)
+    assert "taut_code" in programs[1].code
+    assert "taut_winograd" not in compiled.translate(odd, target, math="bf16").code
+    plain, coded = compiled.build(programs, tmp_path)
+    compiled.compare_with_interpreter(even, plain, [[x]])
+    assert coded([x])[0].tobytes() == plain([x])[0].tobytes()
 
 
 @pytest.mark.parametrize("target", _VECTOR_TARGETS[:1])

@@ -4,6 +4,8 @@
 //
 // The filters are transformed here, a few at a time, and not when compiling. That costs less than reading four times
 // the bytes would, and the weights stay as they were: as small, and as compressible.
+//
+// Factors in bf16 are widened as they are read, so that nothing is rounded to bf16 twice. Their channels come in pairs.
 #ifndef TAUT_WINOGRAD_H
 #define TAUT_WINOGRAD_H
 
@@ -125,26 +127,45 @@ TAUT_INLINE void taut_rows_to_points(const taut_winograd *shape, const taut_poin
     }
 }
 
-// One vector of channels, of which `count` are real.
+TAUT_INLINE vf taut_load_channels(const taut_kernel *kernel, const void *pixel, ptrdiff_t first, ptrdiff_t count) {
+    if (kernel->encoding == TAUT_BF16_PAIRS)
+        return vf_from_bf16(vi_load_uint16((const uint16_t *)pixel + first, count));
+    return vf_load((const float *)pixel + first, count);
+}
+
+// The `member` of the group that a row of weights holds.
+TAUT_INLINE vf taut_load_member(const taut_kernel *kernel, const void *row, int member) {
+    if (kernel->encoding != TAUT_BF16_PAIRS) return taut_load_weights(kernel->encoding, row, TAUT_LANES);
+    const vi pairs = vi_load_int32(row, TAUT_LANES);
+    return member ? vf_from_bits(vi_and(pairs, vi_splat(-65536))) : vf_from_bf16(pairs);
+}
+
+// The bytes of a panel that so many channels of one tap take.
+TAUT_INLINE ptrdiff_t taut_filter_bytes(const taut_kernel *kernel, ptrdiff_t channels) {
+    return channels * (kernel->row_stride / taut_group(kernel->encoding));
+}
+
+// One vector of channels from `first`, of which `count` are real.
 TAUT_INLINE void taut_transform_patch(const taut_winograd *shape, const taut_kernel *kernel, const char *a,
-                                      ptrdiff_t count, float *halfway, float *to) {
+                                      ptrdiff_t first, ptrdiff_t count, float *halfway, float *to) {
     const int high = taut_points(&shape->y), wide = taut_points(&shape->x);
     TAUT_EACH_LINE(shape, x, wide) {
         vf column[TAUT_MOST_POINTS];
-        TAUT_EACH(y, high) column[y] = vf_load((const float *)(a + y * kernel->y_stride + x * kernel->x_stride), count);
+        TAUT_EACH(y, high)
+            column[y] = taut_load_channels(kernel, a + y * kernel->y_stride + x * kernel->x_stride, first, count);
         taut_to_points(&shape->y, shape->y.inputs, high, column, halfway + x * TAUT_LANES, wide * TAUT_LANES);
     }
     taut_rows_to_points(shape, shape->x.inputs, wide, halfway, to, taut_input_pitch(shape));
 }
 
 // One channel of one vector of columns.
-TAUT_INLINE void taut_transform_filter(const taut_winograd *shape, const taut_kernel *kernel, const char *b,
+TAUT_INLINE void taut_transform_filter(const taut_winograd *shape, const taut_kernel *kernel, const char *b, int member,
                                        float *halfway, float *to) {
     const int high = shape->y.taps, wide = shape->x.taps;
-    const ptrdiff_t tap_stride = shape->channels * kernel->row_stride;
+    const ptrdiff_t tap_stride = taut_filter_bytes(kernel, shape->channels);
     TAUT_EACH_LINE(shape, x, wide) {
         vf column[TAUT_MOST_POINTS];
-        TAUT_EACH(y, high) column[y] = taut_load_weights(kernel->encoding, b + (y * wide + x) * tap_stride, TAUT_LANES);
+        TAUT_EACH(y, high) column[y] = taut_load_member(kernel, b + (y * wide + x) * tap_stride, member);
         taut_to_points(&shape->y, shape->y.filters, high, column, halfway + x * TAUT_LANES, wide * TAUT_LANES);
     }
     taut_rows_to_points(shape, shape->x.filters, wide, halfway, to, taut_filter_pitch(shape));
@@ -190,7 +211,7 @@ TAUT_INLINE void taut_transform_block(const taut_winograd *shape, const taut_ker
                          within = (size_t)channel % (size_t)shape->chunk;
             float *matrices = held->inputs + chunk * (size_t)(taut_all_points(shape) * taut_input_pitch(shape));
             const ptrdiff_t count = shape->channels % TAUT_LANES ? shape->channels - channel : TAUT_LANES;
-            taut_transform_patch(shape, kernel, corner + 4 * channel, count, halfway,
+            taut_transform_patch(shape, kernel, corner, channel, count, halfway,
                                  matrices + row * shape->chunk + within);
         }
     }
@@ -221,9 +242,9 @@ TAUT_INLINE void taut_multiply_rows(const taut_winograd *shape, int rows, ptrdif
 TAUT_INLINE void taut_prefetch_filters(const taut_winograd *shape, const taut_kernel *kernel, const char *next,
                                        int point) {
     const ptrdiff_t panels = taut_ceil_div(taut_block_columns(shape), TAUT_PANEL);
-    const ptrdiff_t bytes = taut_ceil_div(shape->chunk * kernel->row_stride, 64 * taut_all_points(shape)) * 64;
+    const ptrdiff_t bytes = taut_ceil_div(taut_filter_bytes(kernel, shape->chunk), 64 * taut_all_points(shape)) * 64;
     TAUT_NO_UNROLL for (ptrdiff_t run = 0; run < panels * shape->y.taps * shape->x.taps; run++) {
-        const void *from = taut_ahead(next, run * shape->channels * kernel->row_stride + point * bytes);
+        const void *from = taut_ahead(next, run * taut_filter_bytes(kernel, shape->channels) + point * bytes);
         TAUT_EACH(line, bytes / 64) TAUT_PREFETCH_FAR(taut_ahead(from, line * 64));
     }
 }
@@ -232,17 +253,20 @@ TAUT_INLINE void taut_prefetch_filters(const taut_winograd *shape, const taut_ke
 TAUT_INLINE void taut_multiply_block(const taut_winograd *shape, const taut_kernel *kernel, const char *b,
                                      float *halfway, const taut_transformed *held) {
     const ptrdiff_t columns = taut_block_columns(shape), whole = shape->block / shape->rows * shape->rows;
+    const int group = taut_group(kernel->encoding);
     const float *inputs = held->inputs;
     TAUT_NO_UNROLL for (ptrdiff_t first = 0; first < shape->channels; first += shape->chunk) {
         const ptrdiff_t depth =
             shape->channels % shape->chunk ? taut_min(shape->chunk, shape->channels - first) : shape->chunk;
-        TAUT_NO_UNROLL for (ptrdiff_t channel = 0; channel < depth; channel++)
+        TAUT_NO_UNROLL for (ptrdiff_t channel = 0; channel < depth; channel += group)
             TAUT_NO_UNROLL for (ptrdiff_t column = 0; column < columns; column += TAUT_LANES) {
-            const char *filter = taut_columns(kernel, b, column) + (first + channel) * kernel->row_stride;
-            taut_transform_filter(shape, kernel, filter, halfway, held->filters + channel * columns + column);
+            const char *filter = taut_columns(kernel, b, column) + taut_filter_bytes(kernel, first + channel);
+            float *const to = held->filters + channel * columns + column;
+            TAUT_EACH(member, group)
+                taut_transform_filter(shape, kernel, filter, member, halfway, to + member * columns);
         }
         const char *next = first + depth < shape->channels
-                               ? b + (first + depth) * kernel->row_stride
+                               ? b + taut_filter_bytes(kernel, first + depth)
                                : taut_ahead(b, taut_ceil_div(columns, TAUT_PANEL) * kernel->panel_stride);
         TAUT_NO_UNROLL for (int point = 0; point < taut_all_points(shape); point++) {
             const float *filters = held->filters + point * taut_filter_pitch(shape);

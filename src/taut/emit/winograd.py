@@ -14,7 +14,7 @@ def write_winograd(function: Function, step: Tiled, tile: Tile, method: Winograd
     function.headers.add("winograd.h")
     source, outer = step.sources[0], ["tile.outer"] * (len(step.out.shape) - 3)
     a, b = function.pointer("a", source), function.pointer("b", step.sources[1])
-    outer_stride = function.dim(source.strides[0] * F32.itemsize if outer else 0)
+    outer_stride = function.dim(source.strides[0] * source.dtype.itemsize if outer else 0)
     block.add(
         *_shape_lines(method),
         "const taut_grid blocks = taut_grid_of_blocks(&shape, &grid);",

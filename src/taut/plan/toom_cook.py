@@ -37,6 +37,12 @@ class Transform:
     results: Rows
 
     @property
+    def factors(self) -> set[float]:
+        """Those that take a multiplication."""
+        rows = (*self.inputs, *self.filters, *self.results, self.roots, tuple(-root for root in self.roots))
+        return {factor for row in rows for factor in row} - {0, 1}
+
+    @property
     def points(self) -> int:
         return len(self.inputs)
 

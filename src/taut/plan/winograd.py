@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import pairwise, product
 
 from taut.ir import Node, Shape, dims
-from taut.ir.dtypes import F32
+from taut.ir.dtypes import BF16, F32
 from taut.plan.access import Access
 from taut.plan.machine import Machine
 from taut.plan.steps import Tile, Tiled, Winograd
@@ -47,7 +47,7 @@ def add_winograd(machine: Machine, node: Node, x: Access, step: Tiled) -> None:
     axes = product(_transforms(window[0], height), _transforms(window[1], width))
     choices = [_fastest(machine, step, y, x, (1, height, width)) for y, x in axes if y.outputs * x.outputs > 1]
     cycles, best = min(filter(None, choices), key=lambda choice: choice[0], default=(math.inf, None))
-    terms = math.prod(window) * dims.upper(node.inputs[0].shape[1])
+    terms = math.prod(window) * dims.upper(node.inputs[0].shape[1]) // step.encoding.group
     plain = height * width * _vectors(machine, step) * (terms * _PLAIN_TERM_CYCLES + finish_cycles(step))
     if best is None or cycles > _CLEARLY_QUICKER * plain:
         return
@@ -59,7 +59,7 @@ def add_winograd(machine: Machine, node: Node, x: Access, step: Tiled) -> None:
     tile = Tile(method.y.outputs, method.x.outputs, 1, prefetch_stride=int(prefetches), winograd=method)
     frame_bytes = _frame_bytes(machine, step, method)
     tile = with_bundles(machine, step, tile, frame_bytes)
-    always = dims.lower(step.out.shape[-3]) >= tile.high and dims.lower(step.out.shape[-2]) >= tile.wide
+    always = _always_fits(step, method)
     step.tiles = [tile] if always else [tile, *step.tiles]
     step.stack_bytes = max(frame_bytes + bundle_bytes(machine, step, tile), 0 if always else step.stack_bytes)
     step.scratch_bytes = strip_bytes(step) + _scratch_bytes(machine, method)
@@ -70,7 +70,9 @@ def _window(machine: Machine, node: Node, x: Access, step: Tiled) -> tuple[int, 
     """The taps along the step's y and x, if its windows move by one pixel along those and take whole pixels."""
     if machine.target.lanes == 1 or machine.target.core:
         return None
-    if node.op != "conv" or node.attrs["groups"] != 1 or not step.packed or x.dtype != F32:
+    if node.op != "conv" or node.attrs["groups"] != 1 or not step.packed or x.dtype not in (F32, BF16):
+        return None
+    if node.inputs[1].shape[1] % step.encoding.group != 0:
         return None
     space = list(zip(node.inputs[1].shape[2:], node.output.shape[2:], x.strides[2:], strict=True))
     moves = list(zip(step.out.shape[-3:-1], step.sources[0].strides[-3:-1], strict=True))
@@ -134,9 +136,15 @@ def _cycles(machine: Machine, step: Tiled, method: Winograd, patches: int) -> fl
     return blocks * (inputs + filters + points * vectors // tile.vectors * each_point) + results
 
 
+def _always_fits(step: Tiled, method: Winograd) -> bool:
+    return dims.lower(step.out.shape[-3]) >= method.y.outputs and dims.lower(step.out.shape[-2]) >= method.x.outputs
+
+
 def _frame_bytes(machine: Machine, step: Tiled, method: Winograd, decoding: bool = False) -> int:
     halfway, outputs = method.y.points * method.x.points, method.y.outputs * method.x.outputs
     vectors = halfway + max(outputs, method.tile.sums) + (decoding or bool(step.code)) * machine.decoder_vectors
+    # clang keeps the transforms' factors on the stack, and no compiler need lay the plain tiles' sums over these.
+    vectors += len(method.y.factors | method.x.factors) + (not _always_fits(step, method)) * machine.target.registers
     return machine.frame_bytes(walk(step.result), len(step.operands) + 6, vectors)
 
 
