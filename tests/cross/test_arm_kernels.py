@@ -10,6 +10,7 @@ from support import c_kernels, compiled, elementwise, matrices, random_graphs
 from support.edge_graphs import EDGES
 
 import taut
+from benchmarks import neon
 from taut import ir
 from taut.ir.dtypes import BF16, F32, I8, IN_LANES, U8
 
@@ -40,6 +41,12 @@ def test_byte_products_are_exact_at_the_ends_of_their_range(target, tmp_path):
     (runner,) = compiled.build([compiled.translate(module, target)], tmp_path)
     xs = [np.repeat(np.array([[0], [127], [128], [129], [255], [1]], U8), 135, 1).view(dtype) for dtype in (I8, U8)]
     compiled.assert_close(runner(xs), [x.astype(np.int32) @ w.astype(np.int32) for x in xs])
+
+
+def test_a_byte_tile_without_dotprod_spends_little_on_rearranging_its_operands():
+    """Each multiplication needs one more instruction to add it up. A tall tile needs nearly a third."""
+    loop = neon.inner_loop(neon.assembly(neon.Case("int8", "aarch64", I8, I8)))
+    assert len(loop) < 2.75 * len(neon.multiplications(loop))
 
 
 @pytest.mark.parametrize("target", ["aarch64", "aarch64+bf16"])

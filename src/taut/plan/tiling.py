@@ -198,6 +198,8 @@ def _cycles(machine: Machine, step: Tiled, tile: Tile, sizes: list[int]) -> floa
     count = dims.upper(dims.product(dims.ceil_div(size, span) for size, span in zip(sizes, spans, strict=True)))
     if step.function == "dot":
         each_term = term_cycles(machine, tile, _goes_by_lane(machine, step))
+        if machine.target.by_lane and _is_emulated(machine, step):
+            each_term += tile.rows  # NEON spreads and reorders each row's group, in the pipes that multiply
         each_term *= 1 + 0.1 * max(_rows_in_one_cache_set(step, tile) - _L1_WAYS, 0)
     else:
         each_term = max(tile.sums / 2, _FMA_LATENCY) + 0.5 * tile.high
