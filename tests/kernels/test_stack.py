@@ -9,6 +9,7 @@ from support.c_kernels import TARGETS
 from support.requirements import require_program
 
 from taut import ir
+from taut.ir import dims
 from taut.ir.dtypes import F32
 
 
@@ -50,6 +51,20 @@ def test_the_stated_stack_covers_forward_and_its_deepest_step(target, cc, tmp_pa
     frames = _frames(tmp_path)
     needs = [frames[f"forward{i}"] + max(map(frames.get, _steps_of(tmp_path, i))) for i in range(len(programs))]
     assert [(need, p.stack_bytes) for need, p in zip(needs, programs, strict=True) if need > p.stack_bytes] == []
+
+
+@pytest.mark.parametrize("target", [target for target in TARGETS if target != "generic"][-1:])
+@pytest.mark.parametrize(
+    ("cc", "window", "size"), [("cc", (3, 3), dims.bounded("size", 1, 44)), ("clang", (6, 3), 40)], ids=str
+)
+def test_winograds_stack_has_room_for_smaller_tiles_and_for_many_factors(target, cc, window, size, tmp_path):
+    w = ir.constant(np.random.default_rng(0).standard_normal((16, 64, *window)), F32)
+    pads = [((taps - 1) // 2, taps // 2) for taps in window]
+    module = compiled.module_of(lambda x: ir.conv(x, w, [1, 1], [1, 1], pads), (F32, (1, 64, 27, size)))
+    program = compiled.translate(module, target)
+    assert "taut_winograd" in program.code
+    compiled.build([program], tmp_path, "-fno-openmp", "-fstack-usage", cc=require_program(cc))
+    assert max(map(_frames(tmp_path).get, _steps_of(tmp_path, 0))) + 256 <= program.stack_bytes
 
 
 @pytest.mark.parametrize("target", TARGETS[:3])

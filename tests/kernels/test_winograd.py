@@ -9,7 +9,7 @@ from support.c_kernels import TARGETS
 from support.requirements import require_program
 
 from taut import ir, targets
-from taut.ir import dims, interpreter
+from taut.ir import interpreter
 from taut.ir.dtypes import BF16, F32
 from taut.plan import toom_cook
 
@@ -51,29 +51,9 @@ def test_it_agrees_with_the_interpreter_in_the_same_bits_however_it_is_run(targe
         compiled.compare_with_interpreter(module, runner, calls)
     arrays = compiled.draw(rng, modules[0], _largest)
     assert coded(arrays, 2 if coded.program.parallel else 1)[0].tobytes() == runners[0](arrays)[0].tobytes()
-    _check_frames(tmp_path, max(program.stack_bytes for program in programs))
-
-
-@pytest.mark.parametrize("target", _VECTOR_TARGETS[-1:])
-@pytest.mark.parametrize(
-    ("cc", "window", "size"), [("cc", (3, 3), dims.bounded("size", 1, 44)), ("clang", (6, 3), 40)], ids=str
-)
-def test_the_stated_stack_has_room_for_smaller_tiles_and_for_many_factors(target, cc, window, size, tmp_path):
-    w = ir.constant(np.random.default_rng(0).standard_normal((16, 64, *window)), F32)
-    pads = [((taps - 1) // 2, taps // 2) for taps in window]
-    module = compiled.module_of(lambda x: ir.conv(x, w, [1, 1], [1, 1], pads), (F32, (1, 64, 27, size)))
-    program = compiled.translate(module, target)
-    assert "taut_winograd" in program.code
-    compiled.build([program], tmp_path, "-fno-openmp", "-fstack-usage", cc=require_program(cc))
-    assert _check_frames(tmp_path, program.stack_bytes)
-
-
-def _check_frames(folder, stack_bytes):
-    """Gives the steps' frames that the compiler reported."""
-    reports = "".join(report.read_text() for report in folder.glob("*.su"))
-    frames = [int(size) for size in re.findall(r":step\d+[\w.]*\t(\d+)", reports)]
-    assert max(frames, default=0) + 256 <= stack_bytes
-    return frames
+    for report in tmp_path.glob("*.su"):
+        frames = map(int, re.findall(r":step\d+[\w.]*\t(\d+)", report.read_text()))
+        assert max(frames) + 256 <= max(program.stack_bytes for program in programs)
 
 
 def _largest(symbol):

@@ -60,12 +60,15 @@ TAUT_INLINE vi taut_splat_group(const void *from, ptrdiff_t bytes) {
     return vi_splat((int32_t)group);
 }
 
+TAUT_INLINE vf vf_from_bf16_pairs(vi pairs, int member) {
+    return member ? vf_from_bits(vi_and(pairs, vi_splat(-65536))) : vf_from_bf16(pairs);
+}
+
 #ifndef TAUT_HAS_BF16_DOT
 // The instruction, where there is one, also flushes subnormals to zero.
 TAUT_INLINE vf vf_dot_bf16(vi x, vi w, vf sum) {
-    const vi high = vi_splat(-65536);
-    sum = vf_fma(vf_from_bf16(x), vf_from_bf16(w), sum);
-    return vf_fma(vf_from_bits(vi_and(x, high)), vf_from_bits(vi_and(w, high)), sum);
+    sum = vf_fma(vf_from_bf16_pairs(x, 0), vf_from_bf16_pairs(w, 0), sum);
+    return vf_fma(vf_from_bf16_pairs(x, 1), vf_from_bf16_pairs(w, 1), sum);
 }
 #endif
 
